@@ -1,0 +1,3 @@
+//! The `runtail` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Record AI agent runs with OpenTelemetry, and keep the ones worth reading.
