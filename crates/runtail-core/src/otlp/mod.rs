@@ -1,11 +1,16 @@
 //! Spans as OTLP protobuf bytes: written once, read in place, and sent by concatenation.
 
 mod batch;
+pub mod json;
+mod schema;
+mod validate;
 mod view;
 pub mod wire;
 mod write;
 
 pub use batch::{Batch, Origin, read_request};
+pub use schema::MAX_DEPTH;
+pub use validate::validate;
 pub use view::{EventView, SpanView, ValueView, attribute};
 pub use wire::Malformed;
 pub use write::{SpanWriter, put_attribute, unix_nanos};
@@ -67,6 +72,13 @@ pub mod field {
     pub mod resource {
         pub const ATTRIBUTES: u32 = 1;
         pub const DROPPED_ATTRIBUTES: u32 = 2;
+        pub const ENTITY_REFS: u32 = 3;
+    }
+    pub mod entity {
+        pub const SCHEMA_URL: u32 = 1;
+        pub const TYPE: u32 = 2;
+        pub const ID_KEYS: u32 = 3;
+        pub const DESCRIPTION_KEYS: u32 = 4;
     }
     pub mod scope {
         pub const NAME: u32 = 1;

@@ -1,0 +1,5 @@
+//! OTLP/JSON, straight to and from protobuf bytes.
+
+mod write;
+
+pub use write::write_request;
