@@ -9,7 +9,7 @@ pub mod wire;
 mod write;
 
 pub use batch::{Batch, Origin, read_request};
-pub use schema::MAX_DEPTH;
+pub use schema::{MAX_DEPTH, Part};
 pub use validate::validate;
 pub use view::{EventView, SpanView, ValueView, attribute};
 pub use wire::Malformed;

@@ -10,6 +10,31 @@ pub const MAX_DEPTH: usize = 100;
 /// No message has more fields than this.
 pub(super) const MAX_FIELDS: usize = 16;
 
+/// A request, or one of the messages in it that a reader which streams takes one at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// An `ExportTraceServiceRequest`.
+    Request,
+    /// A `Resource`.
+    Resource,
+    /// An `InstrumentationScope`.
+    Scope,
+    /// A `Span`.
+    Span,
+}
+
+impl Part {
+    /// Its fields, and how many messages enclose it in a request.
+    pub(super) fn shape(self) -> (&'static Message, usize) {
+        match self {
+            Self::Request => (&REQUEST, 0),
+            Self::Resource => (&RESOURCE, 2),
+            Self::Scope => (&SCOPE, 3),
+            Self::Span => (&SPAN, 3),
+        }
+    }
+}
+
 pub(super) struct Message {
     /// In the order that they are written.
     pub(super) fields: &'static [Field],
@@ -48,6 +73,18 @@ impl Message {
     pub(super) fn numbered(&self, number: u32) -> Option<(usize, &'static Field)> {
         let mut fields = self.fields.iter().enumerate();
         fields.find(|(_, field)| field.number == number)
+    }
+}
+
+impl Field {
+    /// Whether `payload` says no more than leaving the field out would.
+    #[inline]
+    pub(super) fn is_default(&self, payload: Payload<'_>) -> bool {
+        !matches!(self.kind, Kind::One(_) | Kind::Many(_) | Kind::Texts)
+            && matches!(
+                payload,
+                Payload::Varint(0) | Payload::Fixed64(0) | Payload::Fixed32(0) | Payload::Bytes([])
+            )
     }
 }
 

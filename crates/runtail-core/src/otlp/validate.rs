@@ -1,6 +1,6 @@
 //! The deep check for protobuf that comes from outside.
 
-use super::schema::{self, Kind, MAX_DEPTH, Message};
+use super::schema::{Kind, MAX_DEPTH, Message, Part};
 use super::wire::{Fields, Malformed, Payload};
 
 pub(super) const TOO_DEEP: Malformed = Malformed("values are nested more than 100 messages deep");
@@ -12,7 +12,15 @@ pub(super) const WRONG_TYPE: Malformed = Malformed("a protobuf field has the wro
 /// Spans are passed on as bytes, so one that is not checked could make a collector refuse the
 /// whole request that carries it.
 pub fn validate(request: &[u8]) -> Result<(), Malformed> {
-    check(request, &schema::REQUEST, 0)
+    Part::Request.validate(request)
+}
+
+impl Part {
+    /// Checks this part of a request as [`validate`] checks a whole one.
+    pub fn validate(self, bytes: &[u8]) -> Result<(), Malformed> {
+        let (message, depth) = self.shape();
+        check(bytes, message, depth)
+    }
 }
 
 fn check(bytes: &[u8], message: &Message, depth: usize) -> Result<(), Malformed> {

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
-use crate::otlp::schema::{self, Field, Kind, MAX_DEPTH, MAX_FIELDS, Message};
+use crate::otlp::schema::{self, Kind, MAX_DEPTH, MAX_FIELDS, Message};
 use crate::otlp::validate::{TOO_DEEP, WRONG_TYPE};
 use crate::otlp::wire::{self, Fields, Malformed, Payload};
 
@@ -42,7 +42,7 @@ fn write_message(
 
     let present = message.fields.iter().zip(last);
     let present = present.filter_map(|(field, payload)| Some((field, payload?)));
-    let written = present.filter(|&(field, payload)| message.one_of || !is_default(field, payload));
+    let written = present.filter(|&(field, payload)| message.one_of || !field.is_default(payload));
     write_joined(b"{}", written, out, |(field, payload), out| {
         out.push(b'"');
         out.extend_from_slice(field.name.as_bytes());
@@ -65,14 +65,6 @@ fn write_message(
             }
         }
     })
-}
-
-fn is_default(field: &Field, payload: Payload<'_>) -> bool {
-    !matches!(field.kind, Kind::One(_) | Kind::Many(_) | Kind::Texts)
-        && matches!(
-            payload,
-            Payload::Varint(0) | Payload::Fixed64(0) | Payload::Fixed32(0) | Payload::Bytes([])
-        )
 }
 
 fn write_joined<T>(
