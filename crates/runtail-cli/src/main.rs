@@ -1,3 +1,65 @@
-//! The `runtail` command.
+//! The `runtail` command. Each subcommand is a module with an `Args` and a `run`.
 
-fn main() {}
+mod completions;
+mod input;
+mod terminal;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueHint};
+
+/// Read, sample and diagnose the traces of AI agents
+#[derive(Parser)]
+#[command(name = "runtail", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  runtail runs traces.jsonl --failed     List the runs that failed
+  runtail show 4bf92f35 traces.jsonl     Look at one of them
+  runtail sample traces.jsonl            See what the settings would keep
+
+Exit status: 0 on success, 1 when a check fails or data stays undelivered, 2 on bad usage or input.";
+
+/// The options that every command takes.
+#[derive(clap::Args)]
+struct Global {
+    /// Read settings from this TOML file [default: $RUNTAIL_CONFIG]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(display_order = 900)]
+    config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+/// An error from a command means bad usage or input. A failed check is `Ok(ExitCode::FAILURE)`.
+fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
+    let _ = &global;
+    match command {
+        Command::Completions(args) => completions::run(&args),
+    }
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        let mut faults = error
+            .chain()
+            .filter_map(|cause| cause.downcast_ref::<io::Error>());
+        if faults.any(|fault| fault.kind() == io::ErrorKind::BrokenPipe) {
+            // The reader has what it wanted, as with `| head`.
+            return ExitCode::SUCCESS;
+        }
+        terminal::error(format_args!("{error:#}"));
+        ExitCode::from(2)
+    })
+}
