@@ -3,4 +3,6 @@
 //! Applications use the `runtail` crate. This one is shared by its processor and its command line,
 //! and its API may change in any release.
 
+pub mod content;
+pub mod cost;
 pub mod otlp;
