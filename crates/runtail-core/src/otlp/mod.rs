@@ -57,6 +57,7 @@ pub mod field {
     pub mod key_value {
         pub const KEY: u32 = 1;
         pub const VALUE: u32 = 2;
+        pub const KEY_INDEX: u32 = 3;
     }
     pub mod value {
         pub const STRING: u32 = 1;
@@ -66,6 +67,7 @@ pub mod field {
         pub const LIST: u32 = 5;
         pub const MAP: u32 = 6;
         pub const BYTES: u32 = 7;
+        pub const STRING_INDEX: u32 = 8;
         /// The repeated field of a list or a map.
         pub const MEMBERS: u32 = 1;
     }
@@ -107,3 +109,6 @@ pub const FLAG_SAMPLED: u32 = 0x1;
 pub const FLAG_KNOWS_REMOTE: u32 = 0x100;
 /// The bit of `Span.flags` that says the parent is in another process.
 pub const FLAG_REMOTE: u32 = 0x200;
+
+#[cfg(test)]
+mod tests;

@@ -196,6 +196,7 @@ messages! {
     KEY_VALUE, one_of: false {
         "key" key_value::KEY: Text,
         "value" key_value::VALUE: One(&VALUE),
+        "keyStrindex" key_value::KEY_INDEX: Count,
     }
     VALUE, one_of: true {
         "stringValue" any::STRING: Text,
@@ -205,6 +206,7 @@ messages! {
         "arrayValue" any::LIST: One(&LIST),
         "kvlistValue" any::MAP: One(&MAP),
         "bytesValue" any::BYTES: Bytes,
+        "stringValueStrindex" any::STRING_INDEX: Count,
     }
     LIST, one_of: false {
         "values" any::MEMBERS: Many(&VALUE),

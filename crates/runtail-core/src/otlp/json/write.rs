@@ -39,6 +39,10 @@ fn write_message(
         }
     }
     fields.finish()?;
+    if let [_only_a_list] = message.fields {
+        // opentelemetry-proto's reader needs it even when it is empty.
+        last[0].get_or_insert(Payload::Bytes(&[]));
+    }
 
     let present = message.fields.iter().zip(last);
     let present = present.filter_map(|(field, payload)| Some((field, payload?)));
