@@ -1,1 +1,31 @@
-//! What the end-to-end tests and benchmarks share.
+//! What the end-to-end tests and benchmarks share. Its helpers panic on failure, as tests do.
+
+mod collector;
+mod paths;
+mod port;
+mod received;
+mod sink;
+mod tls;
+
+use std::time::{Duration, Instant};
+
+pub use collector::Collector;
+pub use paths::{runtail_binary, shared};
+pub use port::Port;
+pub use received::{Attributes, Received, read_span_file};
+pub use sink::{Reply, Request, Sink, SinkBuilder};
+pub use tls::Certificates;
+
+/// Both OTLP protocols, for tests that loop over them.
+pub const PROTOCOLS: [runtail::Protocol; 2] =
+    [runtail::Protocol::Grpc, runtail::Protocol::HttpProtobuf];
+
+/// Waits for `condition`. The deadline is long because it only guards against a hang.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,1 @@
+//! End-to-end tests, through the public API and real sockets.

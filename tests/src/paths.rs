@@ -1,0 +1,47 @@
+//! Files and programs outside this crate.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+pub(crate) fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("a workspace")
+}
+
+/// A path in the `shared` folder beside the checkout. Panics if it is missing.
+#[track_caller]
+pub fn shared(path: impl AsRef<Path>) -> PathBuf {
+    let path = workspace().join("../shared").join(path);
+    assert!(path.exists(), "{} is missing", path.display());
+    path
+}
+
+/// The `runtail` program, built once a process. It is optimised if the caller is.
+pub fn runtail_binary() -> &'static Path {
+    static BINARY: OnceLock<PathBuf> = OnceLock::new();
+    BINARY.get_or_init(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        // Variables that Cargo sets for a test would make it run build scripts again.
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+                cargo.env_remove(name);
+            }
+        }
+        let output = cargo
+            .args(["build", "--quiet", "--package", "runtail-cli"])
+            .args((!cfg!(debug_assertions)).then_some("--release"))
+            .arg("--message-format=json-render-diagnostics")
+            .current_dir(workspace())
+            .stderr(Stdio::inherit())
+            .output()
+            .expect("cargo runs");
+        assert!(output.status.success(), "runtail-cli did not build");
+        serde_json::Deserializer::from_slice(&output.stdout)
+            .into_iter::<serde_json::Value>()
+            .find_map(|message| Some(message.ok()?["executable"].as_str()?.into()))
+            .expect("cargo names the program")
+    })
+}
