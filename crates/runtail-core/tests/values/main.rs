@@ -1,6 +1,7 @@
 //! Prices, redaction and shortening.
 
 mod cost;
+mod redact;
 mod shorten;
 
 use proptest::prelude::*;
