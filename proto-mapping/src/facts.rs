@@ -4,10 +4,13 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use serde::Deserialize;
+
 use crate::{DecisionKind, FinishReason, Termination, ToolOutcome, Usage};
 
 /// What a span stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SpanRole {
     /// An agent invocation.
     Agent,
@@ -23,6 +26,15 @@ pub enum SpanRole {
 }
 
 impl SpanRole {
+    /// Every role.
+    pub const ALL: [Self; 5] = [
+        Self::Agent,
+        Self::Model,
+        Self::Tool,
+        Self::UserTurn,
+        Self::Other,
+    ];
+
     /// Whether a span of this role makes its trace a run.
     #[inline]
     pub const fn makes_run(self) -> bool {
