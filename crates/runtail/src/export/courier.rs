@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use opentelemetry::Context;
+use runtail_core::content::shorten_span;
 use runtail_core::otlp::Batch;
 
 /// The size of a request, until a receiver refuses it.
@@ -126,7 +127,7 @@ impl Piece {
         let uncut = self.uncut.as_ref().unwrap_or(&self.batch);
         let (origin, span) = uncut.spans().next()?;
         let refused_len = self.batch.spans().next()?.1.len();
-        let short = span.to_vec();
+        let short = shorten_span(span, refused_len.min(MAX_REQUEST_LEN) / 2)?;
         let mut batch = Batch::default();
         batch.push(origin, &short);
         (short.len() < refused_len).then(|| {

@@ -4,6 +4,8 @@ mod courier;
 mod file;
 mod otlp;
 mod runtime;
+#[cfg(test)]
+mod tests;
 mod wrapped;
 
 use std::error::Error;
