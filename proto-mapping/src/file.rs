@@ -155,6 +155,8 @@ pub(crate) struct ReadRule {
     pub(crate) path: Option<Path>,
     /// What that JSON must hold for the rule to apply.
     pub(crate) has: Option<Path>,
+    /// Another key that the span must have for the rule to apply.
+    pub(crate) needs: Option<String>,
     pub(crate) unit: Option<Unit>,
     /// The count leaves out cached tokens (input) or reasoning (output).
     #[serde(default)]
@@ -206,6 +208,8 @@ pub(crate) struct Values {
     pub(crate) termination: BTreeMap<Termination, Vec<String>>,
     /// Texts that stand in for a missing value.
     pub(crate) absent: Vec<String>,
+    /// The same, for texts that mean something under other keys.
+    pub(crate) absent_in: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -221,6 +225,10 @@ pub(crate) struct Events {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ContentSpec {
     pub(crate) keys: Vec<String>,
+    /// Everyday words, which are content only on a span that is an instrumentation's.
+    pub(crate) common_keys: Vec<String>,
+    /// Keys that a prefix would take for content.
+    pub(crate) except: Vec<String>,
     pub(crate) events: Vec<String>,
 }
 

@@ -15,8 +15,21 @@ macro_rules! built_in {
 }
 
 /// In order of trust: where a span states a fact twice, the earlier file's key is read.
-const SOURCES: &[(&str, &str)] =
-    &built_in!["runtail", "1.41", "latest", "1.37", "1.36", "openinference"];
+const SOURCES: &[(&str, &str)] = &built_in![
+    "runtail",
+    "1.41",
+    "latest",
+    "1.37",
+    "1.36",
+    "openinference",
+    "openllmetry",
+    "vercel-ai",
+    "pydantic-ai",
+    "strands",
+    "google-adk",
+    "rig",
+    "langfuse"
+];
 
 pub(crate) const WRITABLE: &[&str] = &["1.36", "1.37", "1.41", "latest", "openinference"];
 const MAX_FILE_BYTES: u64 = 1 << 20;

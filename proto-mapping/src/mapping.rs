@@ -192,6 +192,9 @@ impl Mapping {
 
     /// Whether an attribute of a span or an event holds prompts, replies, tool definitions,
     /// arguments or results, or a framework's own copy of them.
+    ///
+    /// Ask only about spans with [`Facts::has_content`]: some frameworks use keys as plain as
+    /// `events`, which on other spans mean something else.
     #[inline]
     pub fn is_content_key(&self, key: &[u8]) -> bool {
         self.0.reader.is_content_key(key)

@@ -180,6 +180,10 @@ impl Writer {
         } = &self.name;
         match fact.and_then(|fact| fact.of(facts)) {
             Some(Datum::Text(text)) => [before, text, after].concat(),
+            _ if before.is_empty() && after.is_empty() => self
+                .constants
+                .first()
+                .map_or_else(String::new, |it| it.value.to_string()),
             _ => [before.trim_end(), after].concat(),
         }
     }

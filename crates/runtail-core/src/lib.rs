@@ -6,3 +6,4 @@
 pub mod content;
 pub mod cost;
 pub mod otlp;
+pub mod translate;

@@ -234,13 +234,10 @@ fn tool_call(object: &Object) -> Option<Part> {
 }
 
 fn tool_result(object: &Object) -> Option<Part> {
-    let result = match object.any(&["response", "result"]) {
-        Some(exact) => exact.text().into_owned(),
-        None => object
-            .any(&["output", "content"])
-            .map(result)
-            .unwrap_or_default(),
-    };
+    let result = object
+        .any(&["response", "result", "output", "content"])
+        .map(result)
+        .unwrap_or_default();
     Some(Part::ToolResult {
         id: object.text(CALL_ID),
         result,

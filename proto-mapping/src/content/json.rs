@@ -56,9 +56,10 @@ impl<'a> Json<'a> {
         self.string().unwrap_or(self.0.into())
     }
 
-    /// Follows member names and indexes. `only` is the item of a list that has just one.
+    /// Follows member names and indexes. `last` is a list's last item, and `only` that of a list of one.
     pub(crate) fn at(self, path: &[String]) -> Option<Self> {
-        let is_name = |step: &&String| *step != "only" && step.parse::<usize>().is_err();
+        let is_name =
+            |step: &&String| *step != "only" && *step != "last" && step.parse::<usize>().is_err();
         // A search for the text is far cheaper than a parse, and most paths are not there.
         if !self.0.starts_with(['{', '['])
             || !path
@@ -71,6 +72,7 @@ impl<'a> Json<'a> {
         path.iter()
             .try_fold(self, |json, step| match json.items().as_deref() {
                 Some(&[only]) if step == "only" => Some(only),
+                Some(&[.., last]) if step == "last" => Some(last),
                 Some(items) => items.get(step.parse::<usize>().ok()?).copied(),
                 None => json.object()?.get(step),
             })
@@ -158,7 +160,7 @@ fn tree<'a>(value: impl ValueSource<'a>, depth: usize) -> Value {
 /// The JSON that keys such as `0.tool_calls.1.name` are a flat form of.
 pub(crate) fn unflatten<'a>(
     attributes: impl Iterator<Item = (&'a [u8], impl ValueSource<'a>)>,
-) -> String {
+) -> Option<String> {
     let mut root = Value::Null;
     for (key, value) in attributes {
         let mut node = &mut root;
@@ -170,7 +172,7 @@ pub(crate) fn unflatten<'a>(
         }
         *node = tree(value, 0);
     }
-    with_lists(root).to_string()
+    (!root.is_null()).then(|| with_lists(root).to_string())
 }
 
 fn with_lists(value: Value) -> Value {

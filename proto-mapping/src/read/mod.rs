@@ -82,7 +82,7 @@ impl Reader {
                 .any(|(value, ..)| {
                     value
                         .as_deref()
-                        .is_some_and(|value| name.starts_with(value))
+                        .is_some_and(|value| name.split(' ').next() == Some(value))
                 });
             for source in entry
                 .sources

@@ -48,6 +48,13 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
                 self.add(Hit { entry, key, value }, with_content);
             }
         }
+        if self.has_content
+            && self.hits.iter().all(|hit| hit.entry.roles.is_empty())
+            && !self.has_marked_content()
+        {
+            self.hits.retain(|hit| !hit.entry.is_common_word);
+            self.has_content = false;
+        }
         for event in span.events() {
             let name = event.name();
             if reader.is_content_event(name) {
@@ -62,8 +69,8 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
             }
             for (key, value) in event.attributes() {
                 let general = reader.keys.get(key);
-                if general.is_some_and(|entry| entry.is_content) {
-                    self.has_content |= self.is_present(value);
+                if let Some(entry) = general.filter(|it| it.is_content && !it.is_common_word) {
+                    self.has_content |= self.is_present(entry, value);
                     if !with_content {
                         continue;
                     }
@@ -80,7 +87,7 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
     #[inline(always)]
     fn add(&mut self, hit: Hit<'m, 'a, V>, with_content: bool) {
         if hit.entry.is_content {
-            if !with_content || !self.is_present(hit.value) {
+            if !with_content || !self.is_present(hit.entry, hit.value) {
                 return;
             }
             self.has_content = true;
@@ -88,12 +95,20 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
         self.hits.push(hit);
     }
 
+    fn has_marked_content(&self) -> bool {
+        self.hits
+            .iter()
+            .any(|hit| hit.entry.is_content && !hit.entry.is_common_word)
+    }
+
     /// Placeholders are short, so a long value is not decoded.
-    fn is_present(&self, value: V) -> bool {
+    fn is_present(&self, entry: &Entry, value: V) -> bool {
         value.size() > 128
             || match value.scalar() {
                 Scalar::Null => false,
-                Scalar::Str(text) => !self.reader.is_placeholder(text),
+                Scalar::Str(text) => {
+                    !self.reader.is_placeholder(text) && entry.absent.iter().all(|it| it != text)
+                }
                 _ => true,
             }
     }
@@ -150,13 +165,19 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
 
     /// What a source holds, out of its indexed keys or its JSON.
     pub(super) fn dig(&self, (source, hit): Offer<'_, 'm, 'a, V>) -> Option<Found<'a, V>> {
+        if let Some(key) = &source.rule.needs {
+            self.hits.iter().find(|hit| hit.key == key.as_bytes())?;
+        }
         let whole = match source.prefix {
             Some(prefix) => {
                 let is_member =
                     |hit: &&Hit<V>| hit.entry.sources.iter().any(|it| it.rank == source.rank);
                 let members = self.hits.iter().filter(is_member);
-                json::unflatten(members.filter_map(|hit| Some((hit.key.get(prefix..)?, hit.value))))
-                    .into()
+                let members = members.filter_map(|hit| Some((hit.key.get(prefix..)?, hit.value)));
+                json::unflatten(
+                    members.filter(|(key, _)| key.first().is_some_and(u8::is_ascii_digit)),
+                )?
+                .into()
             }
             None => text(hit.value)?,
         };

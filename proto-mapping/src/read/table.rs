@@ -26,6 +26,9 @@ pub(super) struct Source {
 #[derive(Clone, Default)]
 pub(super) struct Entry {
     pub(super) is_content: bool,
+    pub(super) is_common_word: bool,
+    ignores_prefixes: bool,
+    pub(super) absent: Vec<String>,
     pub(super) sources: Vec<Source>,
     /// The values that give a span a role, each with its rank. `None` is any value.
     pub(super) roles: Vec<(Option<String>, u32, SpanRole)>,
@@ -86,7 +89,10 @@ impl Keys {
             .prefixes
             .iter_mut()
             .map(|(key, entry)| (&key[..key.len().saturating_sub(1)], entry));
-        for (key, entry) in exact.chain(longer) {
+        for (key, entry) in exact
+            .chain(longer)
+            .filter(|(_, entry)| !entry.ignores_prefixes)
+        {
             for (_, inherited) in general.iter().filter(|(prefix, _)| key.starts_with(prefix)) {
                 entry.is_content |= inherited.is_content;
                 entry.sources.extend_from_slice(&inherited.sources);
@@ -113,7 +119,9 @@ pub(super) struct EventEntry {
 pub(crate) struct Reader {
     pub(super) keys: Keys,
     pub(super) events: HashMap<String, EventEntry>,
-    pub(super) content_events: Keys,
+    content_events: Keys,
+    /// Texts that make an event content wherever they are in its name, as in a log line.
+    content_phrases: Vec<String>,
     pub(super) providers: HashMap<String, &'static str>,
     pub(super) finish_reasons: HashMap<String, FinishReason>,
     pub(super) tool_outcomes: HashMap<String, ToolOutcome>,
@@ -135,8 +143,21 @@ impl Reader {
             for key in &file.content.keys {
                 reader.keys.entry(key).is_content = true;
             }
+            for key in &file.content.common_keys {
+                let entry = reader.keys.entry(key);
+                (entry.is_content, entry.is_common_word) = (true, true);
+            }
+            for key in &file.content.except {
+                reader.keys.entry(key).ignores_prefixes = true;
+            }
             for name in &file.content.events {
-                reader.content_events.entry(name).is_content = true;
+                match name
+                    .strip_prefix('*')
+                    .and_then(|rest| rest.strip_suffix('*'))
+                {
+                    Some(phrase) => reader.content_phrases.push(phrase.into()),
+                    None => reader.content_events.entry(name).is_content = true,
+                }
             }
             for name in &file.events.attributes {
                 reader
@@ -201,7 +222,7 @@ impl Reader {
 
     fn add_source(&mut self, fact: Fact, rank: u32, rule: ReadRule) {
         let is_envelope = matches!(fact, Fact::Arguments | Fact::Result) && rule.has.is_some();
-        if is_envelope && rule.event.is_none() {
+        if is_envelope && rule.event.is_none() && rule.needs.is_none() {
             self.envelopes.push((fact, rule.clone()));
         }
         let keys = match &rule.event {
@@ -215,7 +236,14 @@ impl Reader {
         };
         let entry = keys.entry(&rule.key);
         entry.is_content |= fact.is_content();
-        let reading = |rule: &ReadRule| (rule.on, rule.path.clone(), rule.has.clone());
+        let reading = |rule: &ReadRule| {
+            (
+                rule.on,
+                rule.path.clone(),
+                rule.has.clone(),
+                rule.needs.clone(),
+            )
+        };
         if entry
             .sources
             .iter()
@@ -224,8 +252,11 @@ impl Reader {
             return;
         }
         let prefix = rule.key.strip_suffix('*').map(str::len);
-        let is_slow =
-            fact.is_content() || prefix.is_some() || rule.path.is_some() || rule.has.is_some();
+        let is_slow = fact.is_content()
+            || prefix.is_some()
+            || rule.needs.is_some()
+            || rule.path.is_some()
+            || rule.has.is_some();
         entry.sources.push(Source {
             fact,
             rank,
@@ -235,14 +266,15 @@ impl Reader {
         });
     }
 
-    /// A listed value outranks every `*`, and a `*` that rules a span out outranks the other kind.
+    /// A listed value outranks every `*`. Among equals, one that rules a span out wins.
     fn add_roles(&mut self, files: &[&File]) {
         for (at, file) in (0..).zip(files) {
             let mut add = |key: &str, value: &str, role| {
                 let (value, tier) = match (value, role) {
-                    ("*", SpanRole::Other) => (None, 1),
-                    ("*", _) => (None, 2),
-                    _ => (Some(value.to_owned()), 0),
+                    ("*", SpanRole::Other) => (None, 2),
+                    ("*", _) => (None, 3),
+                    (_, SpanRole::Other) => (Some(value.to_owned()), 0),
+                    _ => (Some(value.to_owned()), 1),
                 };
                 let roles = &mut self.keys.entry(key).roles;
                 if roles.iter().all(|known| known.0 != value) {
@@ -300,6 +332,9 @@ impl Reader {
             .iter()
             .for_each(|(&ours, all)| add(&mut self.terminations, ours, all));
         self.absent.extend_from_slice(&values.absent);
+        for (key, texts) in &values.absent_in {
+            self.keys.entry(key).absent.extend_from_slice(texts);
+        }
 
         for (fact, table) in &file.spell {
             for (ours, theirs) in table {
@@ -330,6 +365,10 @@ impl Reader {
     #[inline]
     pub(crate) fn is_content_event(&self, name: &str) -> bool {
         self.content_events.get(name.as_bytes()).is_some()
+            || self
+                .content_phrases
+                .iter()
+                .any(|phrase| name.contains(phrase))
     }
 
     pub(crate) fn supersedes(
@@ -347,7 +386,10 @@ impl Reader {
                 && source.rule.path.is_none()
                 && (is_derived || carries(source.fact))
         };
-        entry.roles.iter().any(|(value, ..)| value.is_some())
+        entry
+            .roles
+            .iter()
+            .any(|(value, _, of)| value.is_some() && *of == role)
             || entry.sources.iter().any(is_read_whole)
     }
 }
