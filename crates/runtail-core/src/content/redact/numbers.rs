@@ -11,59 +11,60 @@ const BLOCK: usize = 64;
 const MAX_GROUPS: usize = 7;
 
 pub(super) fn find(text: &[u8], hits: &mut Vec<Hit>) {
-    let (mut digits, mut capitals) = masks(text);
+    let mut digits = mask(text, b'0', 10);
     let mut follows_digit = 0;
     for base in (0..text.len()).step_by(BLOCK) {
-        let next = masks(text.get(base + BLOCK..).unwrap_or_default());
-        let digit = u128::from(next.0) << BLOCK | u128::from(digits);
-        if digit != 0 {
-            let capital = u128::from(next.1) << BLOCK | u128::from(capitals);
-            let two = digit & digit >> 1;
+        let next = mask(text.get(base + BLOCK..).unwrap_or_default(), b'0', 10);
+        let digit = u128::from(next) << BLOCK | u128::from(digits);
+        let two = digit & digit >> 1;
+        let starts = two as u64 & !(digits << 1 | follows_digit);
+        if starts != 0 {
             let three = two & digit >> 2;
             let four = two & two >> 2;
             let long = four & (four >> 4 | four >> 5 | four >> 6);
-            let grouped = (three & (three >> 4 | three >> 5)) & (four >> 8 | four >> 9)
-                | four & three >> 5 & four >> 9;
-            for start in bits(
-                (long | grouped) as u64 & !(digits << 1 | follows_digit),
-                base,
-            ) {
+            let grouped = three & (three >> 4 | three >> 5) & (four >> 8 | four >> 9);
+            for start in bits((long | grouped) as u64 & starts, base) {
                 let groups = Groups::read(text, start);
                 hits.extend(groups.card().or_else(|| groups.national_phone()));
             }
-            for start in bits(
-                (capital & capital >> 1 & two >> 2) as u64 & !(capitals << 1),
-                base,
-            ) {
-                hits.extend(iban(text, start));
+            let capitals = mask(&text[base..], b'A', 26);
+            // The first two places depend on the block before, so they are simply read.
+            let after_country = (capitals << 1 & capitals << 2 & !(capitals << 3)) | 0b11;
+            for start in bits(after_country & starts, base) {
+                hits.extend(start.checked_sub(2).and_then(|country| iban(text, country)));
             }
         }
-        follows_digit = digits >> (BLOCK - 1);
-        (digits, capitals) = next;
+        (follows_digit, digits) = (digits >> (BLOCK - 1), next);
     }
     for plus in memchr::memchr_iter(b'+', text) {
         hits.extend(international_phone(text, plus));
     }
 }
 
-/// Which of the first 64 bytes are digits, and which are capitals.
-#[inline]
-fn masks(text: &[u8]) -> (u64, u64) {
+/// Which of the first 64 bytes are among the `count` characters from `first` on.
+#[inline(always)]
+fn mask(text: &[u8], first: u8, count: u8) -> u64 {
     let mut padded = [0; BLOCK];
     let block = text.first_chunk().unwrap_or_else(|| {
         padded[..text.len()].copy_from_slice(text);
         &padded
     });
-    let mask = |first: u8, count: u8| {
-        // The first step compiles to vector comparisons, and the product gathers eight results.
-        let flags = block.map(|byte| u8::from(byte.wrapping_sub(first) < count));
-        let gather = |eight: &[u8; 8]| {
-            (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
-        };
-        let (words, _) = flags.as_chunks();
-        u64::from_le_bytes(std::array::from_fn(|word| gather(&words[word])))
-    };
-    (mask(b'0', 10), mask(b'A', 26))
+    // This loop compiles to vector comparisons, and the product below gathers eight results.
+    let mut flags = [0; BLOCK];
+    for (flag, byte) in flags.iter_mut().zip(block) {
+        *flag = u8::from(byte.wrapping_sub(first) < count);
+    }
+    let words = flags
+        .as_chunks()
+        .0
+        .iter()
+        .map(|eight| u64::from_le_bytes(*eight));
+    if words.clone().fold(0, |any, word| any | word) == 0 {
+        return 0;
+    }
+    words.rev().fold(0, |mask, word| {
+        mask << 8 | word.wrapping_mul(0x0102_0408_1020_4080) >> 56
+    })
 }
 
 fn bits(mut mask: u64, base: usize) -> impl Iterator<Item = usize> {
@@ -232,7 +233,7 @@ const IBAN_LENGTHS: &str = "AD24AE23AL28AT20AZ28BA20BE16BG22BH22BI27BR29BY28CH21
     SO23ST25SV28TL23TN24TR26UA29VA22VG24XK20YE30";
 
 fn iban(text: &[u8], start: usize) -> Option<Hit> {
-    if byte_before(text, start, 1).is_ascii_alphanumeric() {
+    if !text[start].is_ascii_uppercase() || byte_before(text, start, 1).is_ascii_alphanumeric() {
         return None;
     }
     let (countries, _) = IBAN_LENGTHS.as_bytes().as_chunks::<4>();

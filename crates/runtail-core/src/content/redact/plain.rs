@@ -22,19 +22,9 @@ struct Escape {
 
 impl<'a> Plain<'a> {
     pub(super) fn new(original: &'a str) -> Self {
-        let mut text = String::new();
-        let mut copied = 0;
-        while let Some((range, decoded, _)) = next_escape(original.as_bytes(), copied) {
-            if copied == 0 {
-                text.reserve(original.len());
-            }
-            text.push_str(&original[copied..range.start]);
-            text.push(decoded);
-            copied = range.end;
-        }
-        let text = match copied {
-            0 => Cow::Borrowed(original),
-            _ => Cow::Owned(text + &original[copied..]),
+        let text = match memchr::memchr(b'\\', original.as_bytes()) {
+            None => Cow::Borrowed(original),
+            Some(_) => Cow::Owned(unescape(original.as_bytes())),
         };
         Self {
             original,
@@ -115,13 +105,46 @@ impl<'a> Plain<'a> {
     }
 }
 
-/// The first escape at or after `from`: where it is, its character, and its level if it is a quote.
-#[inline]
+/// Escaped JSON has a backslash every few bytes, where a call to search and another to copy do not
+/// pay. So it copies a word at a time, and steps back to the first backslash in it.
+fn unescape(text: &[u8]) -> String {
+    const WORD: usize = size_of::<u128>();
+    const ONES: u128 = u128::MAX / 0xff;
+    // No character is longer than its escape.
+    let mut out = vec![0; text.len() + WORD];
+    let (mut read, mut written) = (0, 0);
+    while read < text.len() {
+        let word = text[read..].first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; WORD];
+            padded[..text.len() - read].copy_from_slice(&text[read..]);
+            padded
+        });
+        out[written..written + WORD].copy_from_slice(&word);
+        let others = u128::from_le_bytes(word) ^ (ONES * u128::from(b'\\'));
+        let backslashes = others.wrapping_sub(ONES) & !others & (ONES << 7);
+        if backslashes == 0 {
+            (read, written) = (read + WORD, written + WORD);
+            continue;
+        }
+        let clean = backslashes.trailing_zeros() as usize / 8;
+        let (range, decoded, _) = escape_at(text, read + clean);
+        written += clean + decoded.encode_utf8(&mut out[written + clean..]).len();
+        read = range.end;
+    }
+    out.truncate(written - (read - text.len()));
+    String::from_utf8(out).expect("only whole characters were copied")
+}
+
 fn next_escape(text: &[u8], from: usize) -> Option<(Range<usize>, char, u32)> {
-    let rest = &text[from..];
-    // In escaped JSON the next one is near, where a vector search does not pay.
-    let near = rest.iter().take(8).position(|&byte| byte == b'\\');
-    let start = from + near.or_else(|| memchr::memchr(b'\\', rest))?;
+    memchr::memchr(b'\\', &text[from..]).map(|found| escape_at(text, from + found))
+}
+
+/// The escape that begins at `start`: where it is, its character, and its level if it is a quote.
+#[inline(always)]
+fn escape_at(text: &[u8], start: usize) -> (Range<usize>, char, u32) {
+    if text.get(start + 1) == Some(&b'"') {
+        return (start..start + 2, '"', 1);
+    }
     let (mut rest, mut backslashes) = (&text[start + 1..], 1usize);
     while let [b'\\', after @ ..] | [b'u', b'0', b'0', b'5', b'c' | b'C', after @ ..] = rest {
         (rest, backslashes) = (after, backslashes + 1);
@@ -139,7 +162,7 @@ fn next_escape(text: &[u8], from: usize) -> Option<(Range<usize>, char, u32)> {
             None => ('\\', rest, 0),
         },
     };
-    Some((start..text.len() - rest.len(), decoded, level))
+    (start..text.len() - rest.len(), decoded, level)
 }
 
 /// Reads `uXXXX`, and the second half of a surrogate pair with it.

@@ -66,61 +66,86 @@ fn anchors() -> impl Iterator<Item = &'static str> {
         .chain(KEY_PARTS.iter().copied())
 }
 
+/// Searches for some of the anchors.
+struct Searcher {
+    /// Each one's place among [`anchors`].
+    places: Vec<usize>,
+    engine: Engine,
+}
+
 /// Vector search where the processor has it, and an automaton elsewhere.
-enum Searcher {
+enum Engine {
     Packed(packed::Searcher),
     Automaton(AhoCorasick),
 }
 
-static SEARCHER: LazyLock<Searcher> = LazyLock::new(|| {
-    let packed = packed::Config::new()
-        .heuristic_pattern_limits(false)
-        .builder()
-        .extend(anchors())
-        .build();
-    packed.map(Searcher::Packed).unwrap_or_else(|| {
-        let automaton = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostFirst)
-            .build(anchors());
-        Searcher::Automaton(automaton.expect("a few short strings are within every limit"))
-    })
-});
+/// Vector search looks at only as many bytes as its shortest string has, and three bytes of so many
+/// strings stop it all the time. Searching twice is quicker.
+static SEARCHERS: LazyLock<[Searcher; 2]> =
+    LazyLock::new(|| [Searcher::new(|len| len <= 3), Searcher::new(|len| len > 3)]);
 
 impl Searcher {
-    fn find(&self, text: &[u8], from: usize) -> Option<aho_corasick::Match> {
-        match self {
-            Self::Packed(searcher) => searcher.find_in(text, (from..text.len()).into()),
-            Self::Automaton(searcher) => {
+    fn new(has_len: fn(usize) -> bool) -> Self {
+        let (places, strings): (Vec<_>, Vec<_>) = anchors()
+            .enumerate()
+            .filter(|(_, anchor)| has_len(anchor.len()))
+            .unzip();
+        let packed = packed::Config::new()
+            .heuristic_pattern_limits(false)
+            .builder()
+            .extend(&strings)
+            .build();
+        let engine = packed.map(Engine::Packed).unwrap_or_else(|| {
+            let automaton = AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostFirst)
+                .build(&strings);
+            Engine::Automaton(automaton.expect("a few short strings are within every limit"))
+        });
+        Self { places, engine }
+    }
+
+    /// The next anchor's start, end and place.
+    fn find(&self, text: &[u8], from: usize) -> Option<(usize, usize, usize)> {
+        let found = match &self.engine {
+            Engine::Packed(searcher) => searcher.find_in(text, (from..text.len()).into()),
+            Engine::Automaton(searcher) => {
                 searcher.find(aho_corasick::Input::new(text).range(from..))
             }
-        }
+        }?;
+        Some((
+            found.start(),
+            found.end(),
+            self.places[found.pattern().as_usize()],
+        ))
     }
 }
 
 pub(super) fn warm() {
-    LazyLock::force(&SEARCHER);
+    LazyLock::force(&SEARCHERS);
 }
 
 pub(super) fn find(plain: &Plain, hits: &mut Vec<Hit>) {
     let text = plain.bytes();
     let mut keyed = KeyedValues::new(plain);
-    let (mut from, mut pem_end) = (0, None);
-    while let Some(found) = SEARCHER.find(text, from) {
-        let hit = match (
-            TOKENS.get(found.pattern().as_usize()),
-            &plain.text()[found.range()],
-        ) {
-            (Some(&(prefix, least)), _) => token(text, found.start(), prefix, least),
-            (None, BEARER) => bearer(text, found.end()),
-            (None, PEM) => private_key(text, found.start(), &mut pem_end),
-            (None, ENCODED_AT) => address::email(plain.text(), found.range())
-                .map(|range| Hit::new(range, Kind::Email)),
-            (None, _) => keyed.after_key(found.range()),
+    let mut pem_end = None;
+    let mut next = SEARCHERS.each_ref().map(|searcher| searcher.find(text, 0));
+    while let Some(&(start, end, place)) = next.iter().flatten().min() {
+        let hit = match (TOKENS.get(place), &plain.text()[start..end]) {
+            (Some(&(prefix, least)), _) => token(text, start, prefix, least),
+            (None, BEARER) => bearer(text, end),
+            (None, PEM) => private_key(text, start, &mut pem_end),
+            (None, ENCODED_AT) => {
+                address::email(plain.text(), start..end).map(|range| Hit::new(range, Kind::Email))
+            }
+            (None, _) => keyed.after_key(start..end),
         };
-        from = hit
-            .as_ref()
-            .map_or(found.start() + 1, |hit| hit.range.end.max(found.end()));
+        let from = hit.as_ref().map_or(start + 1, |hit| hit.range.end.max(end));
         hits.extend(hit);
+        for (next, searcher) in next.iter_mut().zip(&*SEARCHERS) {
+            if next.is_some_and(|(start, ..)| start < from) {
+                *next = searcher.find(text, from);
+            }
+        }
     }
 }
 
