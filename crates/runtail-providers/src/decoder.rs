@@ -165,7 +165,7 @@ impl ReplyDecoder {
 
 impl Reading {
     fn read_bytes(&mut self, json: &[u8], is_whole: bool) {
-        match str::from_utf8(json) {
+        match simdutf8::compat::from_utf8(json) {
             Ok(json) => self.read(json, is_whole),
             Err(error) if error.error_len().is_none() => {}
             Err(_) => self.read(&String::from_utf8_lossy(json), is_whole),

@@ -96,11 +96,11 @@ impl Draft {
         }
     }
 
-    /// Adds the part decoded from `source`. A tool call's arguments can go on under `index`.
-    pub(crate) fn push(&mut self, index: Option<u64>, source: Raw, part: Option<Part>) {
+    /// Adds a part decoded from `len` bytes. A tool call's arguments can go on under `index`.
+    pub(crate) fn push(&mut self, index: Option<u64>, len: usize, part: Option<Part>) {
         let Some(part) = part else { return };
         self.has_output |= !is_blank(&part);
-        if self.has_room(source.len()) {
+        if self.has_room(len) {
             self.calls.extend(
                 index
                     .filter(|_| matches!(part, Part::ToolCall(_)))

@@ -9,10 +9,11 @@ use serde_json::value::RawValue;
 
 /// Declares the members of JSON objects that we read. Each may be absent or null.
 macro_rules! wire {
-    ($(struct $name:ident { $($field:ident $(| $alias:literal)?: $kind:tt),* $(,)? })+) => {$(
+    ($($(#[$meta:meta])* $vis:vis struct $name:ident { $($field:ident $(| $alias:literal)?: $kind:tt),* $(,)? })+) => {$(
         #[derive(Default, serde::Deserialize)]
         #[serde(default)]
-        struct $name<'a> {$(
+        $(#[$meta])*
+        $vis struct $name<'a> {$(
             #[serde(borrow, deserialize_with = "crate::json::or_default" $(, alias = $alias)?)]
             $field: wire!(@type $kind 'a),
         )*}

@@ -19,6 +19,7 @@ mod endpoint;
 mod error;
 mod formats;
 mod json;
+mod outline;
 mod request;
 
 pub use decoder::{Decoded, ReplyDecoder};

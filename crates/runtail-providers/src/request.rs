@@ -3,6 +3,7 @@
 use runtail_mapping::{Message, Part, Role, ToolDefinition};
 
 use crate::json::Raw;
+use crate::outline::Outline;
 use crate::{DecodeError, Detail, Endpoint};
 
 /// A decoded request.
@@ -32,9 +33,19 @@ pub struct Request {
 impl Endpoint {
     /// Decodes a request's body.
     pub fn decode_request(&self, body: &[u8], detail: Detail) -> Result<Request, DecodeError> {
-        let body = str::from_utf8(body).map_err(|_| DecodeError::NotJson)?;
-        let mut request =
-            (self.format.reader().request)(body.trim_start_matches('\u{feff}'), detail)?;
+        let body = simdutf8::basic::from_utf8(body).map_err(|_| DecodeError::NotJson)?;
+        let (body, reader) = (body.trim_start_matches('\u{feff}'), self.format.reader());
+        let outline = (detail == Detail::Facts)
+            .then(|| Outline::new(body, reader.messages_key))
+            .flatten();
+        let mut request = (reader.request)(
+            outline.as_ref().map_or(body, |outline| &outline.rest),
+            detail,
+        )?;
+        if let Some(outline) = outline {
+            request.message_count += outline.items;
+            request.context_bytes += outline.item_bytes;
+        }
         request.model = request.model.or_else(|| self.model.clone());
         request.stream |= self.streams;
         let is_call = request.model.is_some() || request.message_count > 0;

@@ -8,6 +8,7 @@ use crate::json::{Raw, sum, wire};
 use crate::{Detail, Request};
 
 pub(super) const READER: Reader = Reader {
+    messages_key: "messages",
     request,
     reply,
     event,
@@ -45,7 +46,7 @@ wire! {
         cache_creation_input_tokens: Raw, output_tokens_details: Details, iterations: Raw,
     }
     struct Details { thinking_tokens: Raw }
-    struct Event { r#type: Raw, message: Answer, index: Raw, content_block: Raw, delta: Delta, usage: Counts, error: Raw }
+    struct Event { r#type: Raw, message: Raw, index: Raw, content_block: Raw, delta: Delta, usage: Raw, error: Raw }
     struct Delta { text: Raw, thinking: Raw, partial_json: Raw, stop_reason: Raw }
 }
 
@@ -102,7 +103,7 @@ fn part(raw: Raw) -> Option<Part> {
 
 fn block(index: Option<u64>, raw: Raw, draft: &mut Draft) {
     if draft.detail == Detail::Content || raw.object::<Block>().r#type.word() == "tool_use" {
-        draft.push(index, raw, part(raw));
+        draft.push(index, raw.len(), part(raw));
     }
 }
 
@@ -155,7 +156,7 @@ fn event(json: &str, draft: &mut Draft) -> Parsed {
     let event: Event = serde_json::from_str(json)?;
     let index = event.index.count();
     match &*event.r#type.word() {
-        "message_start" => answer(&event.message, draft),
+        "message_start" => answer(&event.message.object(), draft),
         "content_block_start" => {
             block(index, event.content_block, draft);
             // The empty object stands in for the fragments to come.
@@ -170,7 +171,7 @@ fn event(json: &str, draft: &mut Draft) -> Parsed {
         }
         "message_delta" => {
             draft.finish(event.delta.stop_reason);
-            usage(&event.usage, draft);
+            usage(&event.usage.object(), draft);
         }
         "message_stop" => draft.ended = true,
         _ => draft.fail(event.error),

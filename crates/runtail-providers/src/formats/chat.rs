@@ -2,12 +2,14 @@
 
 use runtail_mapping::{FinishReason, Message, Part, Role};
 
+use super::openai::Counts;
 use super::{Parsed, Reader, content, openai, role, tool_call, tool_result};
 use crate::draft::{Draft, Prose};
 use crate::json::{Raw, wire};
 use crate::{Detail, Request};
 
 pub(super) const READER: Reader = Reader {
+    messages_key: "messages",
     request,
     reply,
     event: reply,
@@ -29,14 +31,16 @@ wire! {
         messages: [Raw], tools: [Tool], functions: [Function],
     }
     struct Tool { r#type: Raw, function | "custom": Function }
+    #[derive(Clone, Copy)]
     struct Function { name: Raw, description: Raw, parameters: Raw, arguments | "input": Raw }
     struct Turn {
         role: Raw, name: Raw, content: Raw, refusal: Raw, reasoning: Raw, reasoning_content: Raw,
-        tool_calls: [Raw], function_call: Raw, tool_call_id: Raw,
+        tool_calls: [Call], function_call: Raw, tool_call_id: Raw,
     }
+    #[derive(Clone, Copy)]
     struct Call { index: Raw, id: Raw, function | "custom": Function }
-    struct Completion { id: Raw, model: Raw, choices: [Choice], usage: Raw, x_groq: Groq, error: Raw }
-    struct Groq { usage: Raw }
+    struct Completion { id: Raw, model: Raw, choices: [Choice], usage: Counts, x_groq: Groq, error: Raw }
+    struct Groq { usage: Counts }
     struct Choice { index: Raw, message: Turn, delta: Turn, finish_reason: Raw, error: Raw }
 }
 
@@ -88,8 +92,7 @@ fn message(turn: &Turn) -> Message {
     parts.extend(content(turn.content, openai::part));
     parts.extend(turn.refusal.string().map(Part::text));
     parts.extend(
-        calls(turn)
-            .map(|(_, call)| tool_call(call.id, call.function.name, call.function.arguments)),
+        calls(turn).map(|call| tool_call(call.id, call.function.name, call.function.arguments)),
     );
     match turn.name.string() {
         Some(name) => Message::named(role, name, parts),
@@ -98,21 +101,13 @@ fn message(turn: &Turn) -> Message {
 }
 
 /// A turn's tool calls, in today's form or the older one.
-fn calls<'a>(turn: &Turn<'a>) -> impl Iterator<Item = (Raw<'a>, Call<'a>)> {
+fn calls<'a>(turn: &Turn<'a>) -> impl Iterator<Item = Call<'a>> {
     let older = Some(turn.function_call).filter(|call| call.is_some());
-    let older = older.map(|raw| {
-        (
-            raw,
-            Call {
-                function: raw.object(),
-                ..Call::default()
-            },
-        )
+    let older = older.map(|call| Call {
+        function: call.object(),
+        ..Call::default()
     });
-    turn.tool_calls
-        .iter()
-        .map(|&raw| (raw, raw.object()))
-        .chain(older)
+    turn.tool_calls.iter().copied().chain(older)
 }
 
 /// A whole reply has the shape of one chunk.
@@ -120,7 +115,8 @@ fn reply(json: &str, draft: &mut Draft) -> Parsed {
     let completion: Completion = serde_json::from_str(json)?;
     draft.identify(completion.id, completion.model);
     draft.fail(completion.error);
-    openai::usage(completion.usage.or(completion.x_groq.usage), draft);
+    openai::usage(&completion.usage, draft);
+    openai::usage(&completion.x_groq.usage, draft);
     let Some(choice) = completion
         .choices
         .iter()
@@ -141,11 +137,11 @@ fn reply(json: &str, draft: &mut Draft) -> Parsed {
     draft.append(Prose::Text, turn.content);
     if draft.detail == Detail::Content {
         for item in turn.content.items() {
-            draft.push(None, item, openai::part(item));
+            draft.push(None, item.len(), openai::part(item));
         }
     }
     draft.append(Prose::Refusal, turn.refusal);
-    for (raw, call) in calls(turn) {
+    for call in calls(turn) {
         let (index, function) = (call.index.count(), &call.function);
         // Some servers give every call the same index, or none, so a new name and id start one too.
         let goes_on = is_delta
@@ -158,7 +154,7 @@ fn reply(json: &str, draft: &mut Draft) -> Parsed {
         } else {
             draft.push(
                 index.or(Some(0)),
-                raw,
+                call.id.len() + function.name.len() + function.arguments.len(),
                 Some(tool_call(call.id, function.name, function.arguments)),
             );
         }

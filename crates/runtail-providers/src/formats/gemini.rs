@@ -8,6 +8,7 @@ use crate::json::{Raw, sum, wire};
 use crate::{Detail, Request};
 
 pub(super) const READER: Reader = Reader {
+    messages_key: "contents",
     request,
     reply,
     event: reply,
@@ -196,7 +197,7 @@ fn reply(json: &str, draft: &mut Draft) -> Parsed {
                     piece.text,
                 );
             } else if draft.detail == Detail::Content || piece.function_call.name.is_some() {
-                draft.push(None, raw, part(raw, &piece));
+                draft.push(None, raw.len(), part(raw, &piece));
             } else {
                 draft.has_output = true;
             }

@@ -16,6 +16,8 @@ type Parsed<T = ()> = serde_json::Result<T>;
 
 /// How one format is read.
 pub(crate) struct Reader {
+    /// The member of a request that lists its messages.
+    pub(crate) messages_key: &'static str,
     pub(crate) request: fn(&str, Detail) -> Parsed<Request>,
     pub(crate) reply: fn(&str, &mut Draft) -> Parsed,
     pub(crate) event: fn(&str, &mut Draft) -> Parsed,

@@ -11,7 +11,7 @@ wire! {
         r#type: Raw, text: Raw, refusal: Raw, image_url: Raw, input_audio: Raw, file: Raw,
     }
     struct Source { url | "file_url": Raw, file_id: Raw, file_data: Raw, data: Raw, format: Raw }
-    struct Counts {
+    pub(super) struct Counts {
         prompt_tokens: Raw, completion_tokens: Raw, input_tokens: Raw, output_tokens: Raw, total_tokens: Raw,
         prompt_tokens_details: Details, completion_tokens_details: Details,
         input_tokens_details: Details, output_tokens_details: Details,
@@ -66,8 +66,7 @@ fn from_url(modality: Option<&str>, url: &str) -> Part {
     }
 }
 
-pub(super) fn usage(usage: Raw, draft: &mut Draft) {
-    let counts: Counts = usage.object();
+pub(super) fn usage(counts: &Counts, draft: &mut Draft) {
     let (chat, responses) = (&counts.prompt_tokens_details, &counts.input_tokens_details);
     let reasoning = counts.completion_tokens_details.reasoning_tokens;
     let mut usage = Usage {

@@ -2,12 +2,14 @@
 
 use runtail_mapping::{FinishReason, Part, Role};
 
+use super::openai::Counts;
 use super::{Parsed, Reader, content, openai, other, role, tool_call, tool_result};
 use crate::draft::{Draft, Prose};
 use crate::json::{Raw, wire};
 use crate::{Detail, ProviderError, Request};
 
 pub(super) const READER: Reader = Reader {
+    messages_key: "input",
     request,
     reply,
     event,
@@ -31,7 +33,7 @@ wire! {
     }
     struct Piece { text: Raw, refusal: Raw }
     struct Response {
-        id: Raw, model: Raw, status: Raw, incomplete_details: Incomplete, output: [Raw], usage: Raw, error: Raw,
+        id: Raw, model: Raw, status: Raw, incomplete_details: Incomplete, output: [Raw], usage: Counts, error: Raw,
     }
     struct Incomplete { reason: Raw }
     struct Event { r#type: Raw, response: Response, output_index: Raw, item: Raw, delta: Raw, error: Raw }
@@ -165,14 +167,10 @@ fn output_item(index: Option<u64>, raw: Raw, draft: &mut Draft) {
         .iter()
         .any(|piece| piece.object::<Piece>().refusal.has_text());
     if draft.detail == Detail::Content || item.name.is_some() {
-        let mut source = raw;
+        let mut len = raw.len();
         for part in parts(raw, &item).1 {
             let is_wanted = draft.detail == Detail::Content || matches!(part, Part::ToolCall(_));
-            draft.push(
-                index,
-                std::mem::take(&mut source),
-                is_wanted.then_some(part),
-            );
+            draft.push(index, std::mem::take(&mut len), is_wanted.then_some(part));
         }
     }
 }
@@ -187,7 +185,7 @@ fn finished(response: &Response, draft: &mut Draft) {
     draft.finish(response.incomplete_details.reason.or(response.status));
     draft.fail(response.error);
     draft.ended = true;
-    openai::usage(response.usage, draft);
+    openai::usage(&response.usage, draft);
     if !response.output.is_empty() {
         draft.clear_parts();
     }

@@ -141,3 +141,27 @@ fn other_bodies_are_refused() {
         );
     }
 }
+
+#[test]
+fn both_details_measure_the_same_messages() {
+    let endpoint = Endpoint::from(Format::OpenAiChat);
+    for pad in 0..40 {
+        let text = format!(r#"{}"}}]\"é{{ \\"#, "x".repeat(pad));
+        let messages = json!([{"role": "user", "content": text}, {"role": "user", "content": [{"text": text}]}]);
+        let body = json!({"a": {"messages": [{"b": 1}]}, "c": "messages", "d": text, "messages": messages, "model": "m"});
+        for body in [body.to_string(), format!("{body:#}")] {
+            let [facts, content] = [Detail::Facts, Detail::Content]
+                .map(|detail| endpoint.decode_request(body.as_bytes(), detail).unwrap());
+            assert_eq!(
+                (facts.message_count, facts.context_bytes),
+                (2, content.context_bytes)
+            );
+            assert_eq!(facts.model.as_deref(), Some("m"));
+            assert!(
+                endpoint
+                    .decode_request(&body.as_bytes()[..body.len() - 20 - pad], Detail::Facts)
+                    .is_err()
+            );
+        }
+    }
+}
