@@ -177,6 +177,8 @@ fn ordinary_text_is_left_alone() {
 #[test]
 fn escapes_hide_nothing() {
     let redactor = redactor(&[], None);
+    let redacted = redactor.redact(r#"["\\u005c",4111111111111111]"#);
+    assert_eq!(kinds(&redacted), r#"["\\u005c","[card]"]"#);
     let placeholder = redactor.redact("mia@example.com");
     for (text, before) in [
         (r#""a\nmia\u0040example.com""#, r#""a\n"#),

@@ -146,8 +146,13 @@ fn escape_at(text: &[u8], start: usize) -> (Range<usize>, char, u32) {
         return (start..start + 2, '"', 1);
     }
     let (mut rest, mut backslashes) = (&text[start + 1..], 1usize);
-    while let [b'\\', after @ ..] | [b'u', b'0', b'0', b'5', b'c' | b'C', after @ ..] = rest {
-        (rest, backslashes) = (after, backslashes + 1);
+    loop {
+        rest = match rest {
+            [b'\\', after @ ..] => after,
+            [b'u', b'0', b'0', b'5', b'c' | b'C', after @ ..] if backslashes % 2 == 1 => after,
+            _ => break,
+        };
+        backslashes += 1;
     }
     let (decoded, rest, level) = match rest {
         [b'"', rest @ ..] => ('"', rest, backslashes.trailing_ones()),
