@@ -197,14 +197,20 @@ pub fn put_attribute(out: &mut Vec<u8>, number: u32, key: &str, value: &Value) {
 
 /// Texts can be long, so their lengths are worked out first and they are copied once.
 #[inline]
-fn put_text_attribute(out: &mut Vec<u8>, number: u32, key: &str, text: &str) {
+pub(super) fn put_text_attribute(
+    out: &mut Vec<u8>,
+    number: u32,
+    key: impl AsRef<[u8]>,
+    text: &str,
+) {
+    let key = key.as_ref();
     let value_len = delimited_len(text.len());
     put_header(
         out,
         number,
         delimited_len(key.len()) + delimited_len(value_len),
     );
-    put_bytes(out, key_value::KEY, key.as_bytes());
+    put_bytes(out, key_value::KEY, key);
     put_header(out, key_value::VALUE, value_len);
     put_bytes(out, value::STRING, text.as_bytes());
 }

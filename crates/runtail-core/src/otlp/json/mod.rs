@@ -1,5 +1,6 @@
 //! OTLP/JSON, straight to and from protobuf bytes.
 
+mod attribute;
 mod read;
 mod scalar;
 mod tokens;

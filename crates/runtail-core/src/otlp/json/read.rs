@@ -2,7 +2,7 @@
 
 use super::scalar;
 use super::tokens::{JsonError, Reader, Result};
-use crate::otlp::schema::{Field, Kind, MAX_DEPTH, Message, Part};
+use crate::otlp::schema::{Field, KEY_VALUE, Kind, MAX_DEPTH, Message, Part};
 use crate::otlp::wire::{self, Payload};
 
 /// Keys from before OTLP 0.15, which Tempo still writes, and today's key for each.
@@ -94,9 +94,13 @@ impl Reader<'_> {
         if self.peek()? != b'[' {
             return Err(self.misfit(field, self.position()));
         }
+        let holds_attributes = depth + 2 < MAX_DEPTH
+            && matches!(field.kind, Kind::Many(inner) if std::ptr::eq(inner, &KEY_VALUE));
         let mut more = self.first_item()?;
         while more {
-            self.value(field, true, depth, scratch, out)?;
+            if !(holds_attributes && self.common_attribute(field.number, out)) {
+                self.value(field, true, depth, scratch, out)?;
+            }
             more = self.next_item()?;
         }
         Ok(())

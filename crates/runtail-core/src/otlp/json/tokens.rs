@@ -56,15 +56,16 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Starts at the first byte of `text`.
     pub fn new(text: &'a [u8]) -> Self {
-        Self::starting_at(text, 0)
-    }
-
-    fn starting_at(text: &'a [u8], base: usize) -> Self {
-        let parser = Jiter::new(&text[base..]).with_allow_inf_nan();
-        Self { text, base, parser }
+        let parser = Jiter::new(text).with_allow_inf_nan();
+        Self {
+            text,
+            base: 0,
+            parser,
+        }
     }
 
     /// How many bytes have been read.
+    #[inline]
     pub fn position(&self) -> usize {
         self.base + self.parser.current_index()
     }
@@ -140,12 +141,42 @@ impl<'a> Reader<'a> {
         let mut read = serde_json::Deserializer::from_slice(rest).into_iter::<Mended>();
         match read.next() {
             Some(Ok(Mended(text))) => {
-                *self = Self::starting_at(self.text, start + read.byte_offset());
+                self.move_to(start + read.byte_offset());
                 Ok(text)
             }
             Some(Err(fault)) if fault.is_eof() => Err(self.cut_off()),
             _ => Err(self.error("invalid JSON: a string has a bad escape")),
         }
+    }
+
+    /// Runs `read`, and goes back to where it began if that gives nothing.
+    #[inline]
+    pub(super) fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let start = self.position();
+        let result = read(self);
+        if result.is_none() {
+            self.move_to(start);
+        }
+        result
+    }
+
+    /// The text not yet read.
+    #[inline]
+    pub(super) fn rest(&self) -> &'a [u8] {
+        &self.text[self.position()..]
+    }
+
+    /// Goes on from where `rest`, an end of the text, starts.
+    #[inline]
+    pub(super) fn resume_at(&mut self, rest: &[u8]) {
+        self.move_to(self.text.len() - rest.len());
+    }
+
+    #[inline]
+    fn move_to(&mut self, base: usize) {
+        let tape = std::mem::replace(&mut self.parser, Jiter::new(&[])).into_tape();
+        self.parser = Jiter::with_tape(&self.text[base..], tape).with_allow_inf_nan();
+        self.base = base;
     }
 
     /// Passes the text of a number, a boolean or a string to `read`.
