@@ -116,6 +116,12 @@ impl Transport for Remote {
         let mut outcome = self.exchange(batch);
         let (Outcome::Accepted { message, .. } | Outcome::Failed(_, message)) = &mut outcome;
         self.sanitize(message);
+        // TLS 1.3 refuses a client after the handshake, and the reason is often lost.
+        if let Outcome::Failed(Failure::HungUp, cause) = &mut outcome
+            && self.settings.uses_tls()
+        {
+            cause.push_str(" (does the receiver need a client certificate that it trusts?)");
+        }
         outcome
     }
 

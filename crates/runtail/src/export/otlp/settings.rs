@@ -170,6 +170,10 @@ pub(super) struct Settings {
 type Identity = (Named<PathBuf>, Named<PathBuf>);
 
 impl Settings {
+    pub(super) fn uses_tls(&self) -> bool {
+        self.endpoint.scheme_str() == Some("https")
+    }
+
     pub(super) fn describe(&self) -> String {
         let url = self.endpoint.to_string();
         let url = url

@@ -22,7 +22,7 @@ pub(super) fn config(settings: &Settings) -> Result<ClientConfig, ExportError> {
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| ExportError::setting("TLS", error))?;
-    if settings.endpoint.scheme_str() != Some("https") {
+    if !settings.uses_tls() {
         return Ok(builder
             .with_root_certificates(RootCertStore::empty())
             .with_no_client_auth());
