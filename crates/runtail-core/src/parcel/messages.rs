@@ -1,0 +1,239 @@
+//! Each message of a run, stored once. A model call refers to its context by runs of numbers, so a
+//! history that only grows costs the same few bytes at every step.
+
+use foldhash::HashMap;
+use runtail_mapping::{Content, Media, Message, Part, Role, SpanRole, ToolCall, ToolDefinition};
+
+use super::records::{CONVERSATION, MESSAGE};
+use crate::otlp::wire::{self, Fields, Payload};
+
+/// The messages of a recorded span. They travel beside it, and become attributes only if it is exported.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conversation<'a> {
+    /// The tools on offer, from [`pack_tool_definitions`].
+    pub tools: Option<&'a Message>,
+    /// The context of a model call.
+    pub input: &'a [Message],
+    /// The model's reply, or what the user said.
+    pub output: Option<&'a Message>,
+}
+
+impl<'a> Conversation<'a> {
+    /// All of its messages.
+    pub fn messages(&self) -> impl Iterator<Item = &'a Message> + use<'a> {
+        self.tools.into_iter().chain(self.input).chain(self.output)
+    }
+}
+
+/// Tool definitions in the form of a message, so that they too are stored and redacted once.
+pub fn pack_tool_definitions(tools: &[ToolDefinition]) -> Message {
+    Message::system(serde_json::to_string(tools).unwrap_or_default())
+}
+
+/// The messages that a trace's records hold.
+#[derive(Debug, Default)]
+pub struct MessageTable {
+    digests: Vec<u128>,
+    /// The first number of each message, by part of its digest.
+    numbers: HashMap<u32, u32>,
+}
+
+// The fields of a conversation record.
+const IS_USER_TURN: u32 = 1;
+const TOOLS: u32 = 2;
+const INPUT: u32 = 3;
+const OUTPUT: u32 = 4;
+
+impl MessageTable {
+    fn find(&self, digest: u128, expected: usize) -> Option<usize> {
+        let is_at = |&number: &usize| self.digests.get(number) == Some(&digest);
+        Some(expected).filter(is_at).or_else(|| self.numbers.get(&(digest as u32)).map(|&number| number as usize).filter(is_at))
+    }
+
+    /// The messages of a conversation that are not stored yet.
+    pub(crate) fn missing<'a>(&self, conversation: &Conversation<'a>) -> impl Iterator<Item = &'a Message> {
+        let mut expected = 0;
+        conversation.messages().filter(move |message| {
+            let found = self.find(message.digest(), expected);
+            expected = found.map_or(expected, |number| number + 1);
+            found.is_none()
+        })
+    }
+
+    /// Appends the new messages, each as `exportable` gives it, and then the record that refers to them.
+    pub(crate) fn put<'a>(
+        &mut self,
+        out: &mut Vec<u8>,
+        role: SpanRole,
+        conversation: &Conversation<'a>,
+        exportable: impl Fn(&'a Message) -> &'a Message,
+    ) {
+        let mut expected = 0;
+        let mut number_of = |message: &'a Message| {
+            let digest = message.digest();
+            let next = self.digests.len();
+            let number = match self.find(digest, expected) {
+                // A message said again at the end gets a second number, which keeps the run unbroken.
+                Some(earlier) if expected == next => {
+                    put_message(out, next, |out| wire::put_varint(out, SAME_AS, earlier as u64));
+                    next
+                }
+                Some(number) => number,
+                None => {
+                    put_message(out, next, |out| encode(out, exportable(message)));
+                    self.numbers.insert(digest as u32, next as u32);
+                    next
+                }
+            };
+            if number == next {
+                self.digests.push(digest);
+            }
+            expected = number + 1;
+            number as u64
+        };
+        let tools = conversation.tools.map(&mut number_of);
+        let mut runs: Vec<(u64, u64)> = Vec::new();
+        for number in conversation.input.iter().map(&mut number_of) {
+            match runs.last_mut() {
+                Some((first, len)) if *first + *len == number => *len += 1,
+                _ => runs.push((number, 1)),
+            }
+        }
+        let output = conversation.output.map(number_of);
+        wire::put_message(out, CONVERSATION, |out| {
+            let singles = [(IS_USER_TURN, (role == SpanRole::UserTurn).then_some(1)), (TOOLS, tools), (OUTPUT, output)];
+            singles.into_iter().filter_map(|(field, value)| Some((field, value?))).for_each(|(field, value)| wire::put_varint(out, field, value));
+            wire::put_message(out, INPUT, |out| {
+                runs.iter().flat_map(|&(first, len)| [first, len]).for_each(|value| wire::put_raw_varint(out, value));
+            });
+        });
+    }
+
+    pub(crate) fn footprint(&self) -> usize {
+        size_of::<Self>() + self.digests.capacity() * size_of::<u128>() + crate::table_footprint::<(u32, u32)>(self.numbers.capacity())
+    }
+}
+
+// The fields of a message record. Each part is one field, numbered by its kind.
+const NUMBER: u32 = 1;
+const SAME_AS: u32 = 2;
+const ROLE: u32 = 3;
+const NAME: u32 = 4;
+const TEXT: u32 = 5;
+const REASONING: u32 = 6;
+const TOOL_CALL: u32 = 7;
+const TOOL_RESULT: u32 = 8;
+const BLOB: u32 = 9;
+const FILE: u32 = 10;
+const URI: u32 = 11;
+const OTHER: u32 = 12;
+
+fn put_message(out: &mut Vec<u8>, number: usize, body: impl FnOnce(&mut Vec<u8>)) {
+    wire::put_message(out, MESSAGE, |out| {
+        wire::put_varint(out, NUMBER, number as u64);
+        body(out);
+    });
+}
+
+/// A part is its kind and up to three texts: the body, an optional id or type, and a name.
+fn encode(out: &mut Vec<u8>, message: &Message) {
+    fn media(kind: u32, media: &Media) -> (u32, [Option<&str>; 3]) {
+        (kind, [Some(&media.source), media.mime_type.as_deref(), Some(&media.modality)])
+    }
+    wire::put_bytes(out, ROLE, message.role().as_str().as_bytes());
+    if let Some(name) = message.name() {
+        wire::put_bytes(out, NAME, name.as_bytes());
+    }
+    for part in message.parts() {
+        let (kind, texts) = match part {
+            Part::Text { text } => (TEXT, [Some(text.as_str()), None, None]),
+            Part::Reasoning { text } => (REASONING, [Some(text.as_str()), None, None]),
+            Part::ToolCall(call) => (TOOL_CALL, [Some(call.arguments.as_str()), call.id.as_deref(), Some(call.name.as_str())]),
+            Part::ToolResult { id, result } => (TOOL_RESULT, [Some(result.as_str()), id.as_deref(), None]),
+            Part::Blob(blob) => media(BLOB, blob),
+            Part::File(file) => media(FILE, file),
+            Part::Uri(uri) => media(URI, uri),
+            Part::Other { json } => (OTHER, [Some(json.as_str()), None, None]),
+        };
+        wire::put_header(out, kind, texts.iter().flatten().map(|text| wire::delimited_len(text.len())).sum());
+        for (field, text) in (1..).zip(texts) {
+            text.inspect(|text| wire::put_bytes(out, field, text.as_bytes()));
+        }
+    }
+}
+
+fn decode_part(kind: u32, encoded: &[u8]) -> Option<Part> {
+    let [body, id, name] = [1, 2, 3].map(|field| wire::repeated(encoded, field).next().map(|text| wire::text(text).to_owned()));
+    let (body, name) = (body.unwrap_or_default(), name.unwrap_or_default());
+    Some(match kind {
+        TEXT => Part::Text { text: body },
+        REASONING => Part::Reasoning { text: body },
+        TOOL_CALL => Part::ToolCall(ToolCall { id, name, arguments: body }),
+        TOOL_RESULT => Part::ToolResult { id, result: body },
+        BLOB => Part::Blob(Media { modality: name, mime_type: id, source: body }),
+        FILE => Part::File(Media { modality: name, mime_type: id, source: body }),
+        URI => Part::Uri(Media { modality: name, mime_type: id, source: body }),
+        OTHER => Part::Other { json: body },
+        _ => return None,
+    })
+}
+
+/// The messages that the records so far have numbered.
+#[derive(Default)]
+pub(super) struct Messages {
+    by_number: HashMap<u64, Message>,
+    /// The tool definitions last unpacked, which rarely change from step to step.
+    tools: Option<(Message, Vec<ToolDefinition>)>,
+}
+
+impl Messages {
+    pub(super) fn define(&mut self, record: &[u8]) {
+        let (mut number, mut role, mut name, mut parts, mut same) = (0, Role::User, None, Vec::new(), None);
+        for field in Fields::new(record) {
+            match field {
+                (NUMBER, Payload::Varint(value)) => number = value,
+                (SAME_AS, Payload::Varint(earlier)) => same = Some(self.get(earlier)),
+                (ROLE, Payload::Bytes(text)) => role = Role::from_name(wire::text(text)).unwrap_or(role),
+                (NAME, Payload::Bytes(text)) => name = Some(wire::text(text)),
+                (kind, Payload::Bytes(part)) => parts.extend(decode_part(kind, part)),
+                _ => {}
+            }
+        }
+        let message = same.unwrap_or_else(|| match name {
+            Some(name) => Message::named(role, name, parts),
+            None => Message::new(role, parts),
+        });
+        self.by_number.insert(number, message);
+    }
+
+    fn get(&self, number: u64) -> Message {
+        self.by_number.get(&number).cloned().unwrap_or_else(|| Message::system("[lost from the journal]"))
+    }
+
+    /// The role and content that a conversation record stands for.
+    pub(super) fn content(&mut self, record: &[u8]) -> (SpanRole, Content) {
+        let (mut role, mut content) = (SpanRole::Model, Content::default());
+        for field in Fields::new(record) {
+            match field {
+                (IS_USER_TURN, _) => role = SpanRole::UserTurn,
+                (OUTPUT, Payload::Varint(number)) => content.output.push(self.get(number)),
+                (TOOLS, Payload::Varint(number)) => content.tools = self.tool_definitions(number),
+                (INPUT, Payload::Bytes(mut runs)) => {
+                    while let Some((first, (len, rest))) = wire::take_varint(runs).and_then(|(first, rest)| Some((first, wire::take_varint(rest)?))) {
+                        content.input.extend((first..first.saturating_add(len.min(1 << 20))).map(|number| self.get(number)));
+                        runs = rest;
+                    }
+                }
+                _ => {}
+            }
+        }
+        (role, content)
+    }
+
+    fn tool_definitions(&mut self, number: u64) -> Vec<ToolDefinition> {
+        let packed = self.get(number);
+        let known = self.tools.take().filter(|(earlier, _)| *earlier == packed);
+        let tools = known.map_or_else(|| serde_json::from_str(&packed.text()).unwrap_or_default(), |(_, tools)| tools);
+        self.tools.insert((packed, tools)).1.clone()
+    }
+}

@@ -1,0 +1,181 @@
+//! Several spans often describe one call: a framework's wraps its client's, or two instrumentations
+//! write one each, side by side. Here they become one.
+
+use runtail_mapping::{FinishReason, SpanRole};
+
+use super::tally::{Cost, ModelCall, Node, Tally, ToolRun};
+use super::tree::Place;
+
+/// A call, with all that its spans say.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Call<T> {
+    /// The index of the node that stands for it.
+    pub(super) node: usize,
+    pub(super) failed: bool,
+    pub(super) details: T,
+}
+
+/// What merging needs to know of a kind of call.
+pub(super) trait Details: Copy {
+    const ROLE: SpanRole;
+    fn all(tally: &Tally) -> &[Self];
+    fn instrumentation(&self) -> u32;
+    /// Whether a span directly around `inner` describes the same call.
+    fn wraps(&self, inner: &Self, tally: &Tally) -> bool;
+    /// Whether two spans at the same time, by different instrumentations, describe the same call.
+    fn is_twin(a: &Call<Self>, b: &Call<Self>, tally: &Tally) -> bool;
+    /// Takes what `other` adds. `sole` says that it covers no call but this one.
+    fn absorb(&mut self, other: &Self, sole: bool);
+}
+
+/// The calls of one kind in order of their start, each once.
+pub(super) fn calls<T: Details>(tally: &Tally, places: &[Place]) -> Vec<Call<T>> {
+    let nodes = &tally.nodes;
+    let call_at = |index: usize| {
+        let node = &nodes[index];
+        let details = *T::all(tally).get(node.call.filter(|_| node.role == T::ROLE)?.get())?;
+        Some(Call { node: index, failed: node.failed, details })
+    };
+    let wrapper_of = |call: &Call<T>| {
+        places[call.node].owner.and_then(call_at).filter(|outer| outer.details.wraps(&call.details, tally))
+    };
+    let mut calls = Vec::with_capacity(T::all(tally).len());
+    calls.extend((0..nodes.len()).filter_map(call_at));
+    calls.sort_by_key(|call| (nodes[call.node].start, nodes[call.node].end));
+    if calls.iter().any(|call| wrapper_of(call).is_some()) {
+        unwrap_nested(&mut calls, nodes.len(), wrapper_of);
+    }
+    if calls.iter().any(|call| call.details.instrumentation() != calls[0].details.instrumentation()) {
+        calls = join_twins(calls, tally);
+    }
+    calls
+}
+
+/// Keeps the innermost spans. Where a wrapper holds several, as with retries, it speaks for the last.
+fn unwrap_nested<T: Details>(calls: &mut Vec<Call<T>>, node_count: usize, wrapper_of: impl Fn(&Call<T>) -> Option<Call<T>>) {
+    let mut wrapped = vec![0u32; node_count];
+    let mut wrapped_successes = vec![0u32; node_count];
+    for call in calls.iter() {
+        if let Some(outer) = wrapper_of(call) {
+            wrapped[outer.node] += 1;
+            wrapped_successes[outer.node] += u32::from(!call.failed);
+        }
+    }
+    calls.retain(|call| wrapped[call.node] == 0);
+    for call in calls.iter_mut().rev() {
+        let (mut inner, mut sole) = (*call, true);
+        while let Some(outer) = wrapper_of(&inner).filter(|outer| wrapped[outer.node] > 0) {
+            wrapped[outer.node] = 0;
+            sole &= wrapped_successes[outer.node] <= 1;
+            call.details.absorb(&outer.details, sole);
+            call.failed |= outer.failed;
+            inner = outer;
+        }
+    }
+}
+
+fn join_twins<T: Details>(calls: Vec<Call<T>>, tally: &Tally) -> Vec<Call<T>> {
+    /// Twins start at about the same time, so only this many calls back are candidates.
+    const NEARBY: usize = 256;
+    let overlap = |a: &Node, b: &Node| a.start < b.end && b.start < a.end || (a.start, a.end) == (b.start, b.end);
+    let mut joined: Vec<(Call<T>, Vec<u32>)> = Vec::with_capacity(calls.len());
+    for call in calls {
+        let instrumentation = call.details.instrumentation();
+        let twin = joined.iter_mut().rev().take(NEARBY).find(|(earlier, others)| {
+            earlier.details.instrumentation() != instrumentation
+                && !others.contains(&instrumentation)
+                && overlap(&tally.nodes[earlier.node], &tally.nodes[call.node])
+                && T::is_twin(earlier, &call, tally)
+        });
+        match twin {
+            Some((earlier, others)) => {
+                earlier.details.absorb(&call.details, true);
+                earlier.failed |= call.failed;
+                others.push(instrumentation);
+            }
+            None => joined.push((call, Vec::new())),
+        }
+    }
+    joined.into_iter().map(|(call, _)| call).collect()
+}
+
+impl Details for ModelCall {
+    const ROLE: SpanRole = SpanRole::Model;
+
+    fn all(tally: &Tally) -> &[Self] {
+        &tally.models
+    }
+
+    fn instrumentation(&self) -> u32 {
+        self.instrumentation
+    }
+
+    fn wraps(&self, _: &Self, _: &Tally) -> bool {
+        true
+    }
+
+    fn is_twin(a: &Call<Self>, b: &Call<Self>, tally: &Tally) -> bool {
+        let (x, y) = (&a.details, &b.details);
+        if x.response_id.is_some() && x.response_id == y.response_id {
+            return true;
+        }
+        if x.has_usage() && y.has_usage() {
+            return x.tokens[..2] == y.tokens[..2];
+        }
+        // With no counts to compare, one span must lie within the other and agree on the rest.
+        let model = |call: &Self| tally.names.get(call.request_model.or(call.served_model));
+        let same_model = model(x).zip(model(y)).is_none_or(|(x, y)| x.starts_with(y.as_str()) || y.starts_with(x.as_str()));
+        let (first, second) = (&tally.nodes[a.node], &tally.nodes[b.node]);
+        let encloses = second.end <= first.end || second.start == first.start;
+        a.failed == b.failed && same_model && encloses
+    }
+
+    fn absorb(&mut self, other: &Self, sole: bool) {
+        if sole {
+            let counts = |call: &Self| call.tokens.iter().flatten().filter(|count| count.get() > 0).count();
+            let other_knows_more = counts(other) > counts(self);
+            self.cost = match (self.cost, other.cost) {
+                (own, Cost::Unknown) | (own @ Cost::Stated(_), Cost::Priced(_)) => own,
+                (Cost::Unknown, theirs) | (Cost::Priced(_), theirs @ Cost::Stated(_)) => theirs,
+                (own, theirs) => if other_knows_more { theirs } else { own },
+            };
+            for (own, theirs) in self.tokens.iter_mut().zip(other.tokens) {
+                *own = own.filter(|count| count.get() > 0).or(theirs).or(*own);
+            }
+        }
+        self.response_id = self.response_id.or(other.response_id);
+        self.request_model = self.request_model.or(other.request_model);
+        self.served_model = self.served_model.or(other.served_model);
+        self.first_token_micros = self.first_token_micros.or(other.first_token_micros);
+        self.context_bytes = self.context_bytes.or(other.context_bytes);
+        self.context_window = self.context_window.or(other.context_window);
+        let telling = self.finish_reason.filter(|reason| !matches!(reason, FinishReason::Stop | FinishReason::Other));
+        self.finish_reason = telling.or(other.finish_reason).or(self.finish_reason);
+    }
+}
+
+impl Details for ToolRun {
+    const ROLE: SpanRole = SpanRole::Tool;
+
+    fn all(tally: &Tally) -> &[Self] {
+        &tally.tools
+    }
+
+    fn instrumentation(&self) -> u32 {
+        self.instrumentation
+    }
+
+    fn wraps(&self, inner: &Self, tally: &Tally) -> bool {
+        let same_id = self.call_id.is_some() && self.call_id == inner.call_id;
+        let other_id = self.call_id.zip(inner.call_id).is_some_and(|(a, b)| a != b);
+        same_id || (!other_id && tally.names.get(self.name) == tally.names.get(inner.name))
+    }
+
+    fn is_twin(a: &Call<Self>, b: &Call<Self>, tally: &Tally) -> bool {
+        a.details.wraps(&b.details, tally)
+    }
+
+    fn absorb(&mut self, other: &Self, _: bool) {
+        self.name = self.name.or(other.name);
+    }
+}

@@ -1,0 +1,18 @@
+//! From spans to a run's totals, with each call counted once whoever wrote it.
+//!
+//! A [`Reader`] turns a span into a [`Reading`], a [`Tally`] collects the readings of one trace, and
+//! [`Tally::summary`] gives the [`RunSummary`].
+
+mod fingerprint;
+mod merge;
+mod reading;
+mod run;
+mod tally;
+mod termination;
+mod totals;
+mod tree;
+
+pub use reading::{Reader, Reading, SpanHead};
+pub use run::{RunSummary, Step, ToolUse};
+pub use tally::{RepeatStamps, Tally};
+pub use termination::Ending;
