@@ -5,7 +5,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use runtail_mapping::{Content, Facts, Mapping, Message, Scalar, SpanRole, SpanSource, ValueSource, keys};
+use runtail_mapping::{
+    Content, Facts, Mapping, Message, Scalar, SpanRole, SpanSource, ValueSource, keys,
+};
 
 use crate::content::{self, ContentRule, CustomFinder, RedactorError};
 use crate::cost::Prices;
@@ -65,23 +67,44 @@ pub struct Recorded<'a> {
 
 impl Intake {
     /// An intake for these settings. `mapping` is the one that they name.
-    pub fn new(settings: &Settings, mapping: Mapping, redaction: Option<CustomFinder>) -> Result<Self, RedactorError> {
+    pub fn new(
+        settings: &Settings,
+        mapping: Mapping,
+        redaction: Option<CustomFinder>,
+    ) -> Result<Self, RedactorError> {
         Ok(Self {
-            reader: Reader { mapping, prices: Prices::new(settings.prices.clone()) },
-            rule: ContentRule::new(&settings.content, redaction, settings.limits.memory as usize / 32)?,
+            reader: Reader {
+                mapping,
+                prices: Prices::new(settings.prices.clone()),
+            },
+            rule: ContentRule::new(
+                &settings.content,
+                redaction,
+                settings.limits.memory as usize / 32,
+            )?,
             translate: settings.translate,
             keep_attributes: settings.keep.attributes.clone(),
         })
     }
 
     /// Prepares a span and hands it to `take`.
-    pub fn take<T>(&self, span: &SpanView<'_>, origin: &Arc<Origin>, take: impl FnOnce(&mut Arrival<'_>) -> T) -> T {
+    pub fn take<T>(
+        &self,
+        span: &SpanView<'_>,
+        origin: &Arc<Origin>,
+        take: impl FnOnce(&mut Arrival<'_>) -> T,
+    ) -> T {
         let facts = self.reader.mapping.read(span);
         let mut arrival = self.prepare(span, origin, &facts);
         if self.translate && facts.role != SpanRole::Other {
             arrival.change(|span| {
                 let mut out = Vec::new();
-                translate(&self.reader.mapping, span, &self.reader.mapping.read(span), &mut out);
+                translate(
+                    &self.reader.mapping,
+                    span,
+                    &self.reader.mapping.read(span),
+                    &mut out,
+                );
                 Some(out)
             });
         }
@@ -90,26 +113,55 @@ impl Intake {
 
     /// Prepares a recorded span, encoded in `bytes`, and hands it to `take`.
     #[inline]
-    pub fn take_recorded<T>(&self, bytes: &[u8], span: &Recorded<'_>, origin: &Arc<Origin>, take: impl FnOnce(&mut Arrival<'_>) -> T) -> T {
+    pub fn take_recorded<T>(
+        &self,
+        bytes: &[u8],
+        span: &Recorded<'_>,
+        origin: &Arc<Origin>,
+        take: impl FnOnce(&mut Arrival<'_>) -> T,
+    ) -> T {
         let given = span.facts;
-        let view = (!span.says_only_facts || !self.keep_attributes.is_empty()).then(|| SpanView::parse(bytes).ok()).flatten();
+        let view = (!span.says_only_facts || !self.keep_attributes.is_empty())
+            .then(|| SpanView::parse(bytes).ok())
+            .flatten();
         let read;
         let mut arrival = match &view {
-            None => Arrival::new(self.reader.read_known(span.head, origin, given), origin, span.name, span.trace_state, bytes),
+            None => Arrival::new(
+                self.reader.read_known(span.head, origin, given),
+                origin,
+                span.name,
+                span.trace_state,
+                bytes,
+            ),
             Some(view) => {
-                let Facts { tool, tool_result, called, .. } = given.clone();
+                let Facts {
+                    tool,
+                    tool_result,
+                    called,
+                    ..
+                } = given.clone();
                 let mut facts = self.reader.mapping.read(view);
                 // The SDK's limits may have cut attributes that the run's verdict depends on.
                 if view.dropped_attributes > 0 {
-                    facts = Facts { has_content: facts.has_content, ..given.clone() };
+                    facts = Facts {
+                        has_content: facts.has_content,
+                        ..given.clone()
+                    };
                 }
-                read = Facts { tool, tool_result, called, ..facts };
+                read = Facts {
+                    tool,
+                    tool_result,
+                    called,
+                    ..facts
+                };
                 self.prepare(view, origin, &read)
             }
         };
         if given.role == SpanRole::Tool {
             self.add_tool_content(&mut arrival, given);
-        } else if self.rule.messages != ContentLevel::Off && span.conversation.messages().next().is_some() {
+        } else if self.rule.messages != ContentLevel::Off
+            && span.conversation.messages().next().is_some()
+        {
             arrival.conversation = Some(span.conversation);
             arrival.exportable = (self.rule.mixed() != ContentLevel::Full).then(Vec::new);
             arrival.has_content = true;
@@ -121,27 +173,44 @@ impl Intake {
         if self.rule.tools == ContentLevel::Off {
             return;
         }
-        let exportable = |text: Option<&str>| Some(self.rule.text(self.rule.tools, text?)?.into_owned());
+        let exportable =
+            |text: Option<&str>| Some(self.rule.text(self.rule.tools, text?)?.into_owned());
         let content = Content {
             arguments: exportable(facts.tool.arguments.as_deref()),
             result: exportable(facts.tool_result.as_deref().filter(|_| !facts.failed)),
             ..Content::default()
         };
         let mut attributes = Vec::new();
-        self.reader.mapping.write_content(SpanRole::Tool, &content, &mut attributes);
-        let len = [&content.arguments, &content.result].into_iter().flatten().map(String::len).sum::<usize>();
+        self.reader
+            .mapping
+            .write_content(SpanRole::Tool, &content, &mut attributes);
+        let len = [&content.arguments, &content.result]
+            .into_iter()
+            .flatten()
+            .map(String::len)
+            .sum::<usize>();
         let mut bytes = Vec::with_capacity(arrival.bytes.len() + len + 128);
         bytes.extend_from_slice(&arrival.bytes);
         SpanWriter(&mut bytes).attributes(&attributes);
         (arrival.bytes, arrival.has_content) = (bytes.into(), true);
     }
 
-    fn prepare<'a>(&self, span: &SpanView<'a>, origin: &'a Arc<Origin>, facts: &'a Facts<'a>) -> Arrival<'a> {
+    fn prepare<'a>(
+        &self,
+        span: &SpanView<'a>,
+        origin: &'a Arc<Origin>,
+        facts: &'a Facts<'a>,
+    ) -> Arrival<'a> {
         let reading = self.reader.read(span, origin, facts);
-        let mut arrival = Arrival::new(reading, origin, span.name(), span.trace_state(), span.bytes);
+        let mut arrival =
+            Arrival::new(reading, origin, span.name(), span.trace_state(), span.bytes);
         arrival.matched = self.matching_attribute(span);
         if facts.has_content {
-            let level = if facts.role == SpanRole::Tool { self.rule.tools } else { self.rule.messages };
+            let level = if facts.role == SpanRole::Tool {
+                self.rule.tools
+            } else {
+                self.rule.messages
+            };
             arrival.has_content = level != ContentLevel::Off;
             arrival.content_removed = !arrival.has_content;
             arrival.change(|_| self.rule.apply(&self.reader.mapping, span, facts));
@@ -167,7 +236,9 @@ impl Intake {
         }
         self.keep_attributes.iter().find_map(|(key, values)| {
             let found = span.get(key)?;
-            let wanted = values.iter().find(|wanted| is(found, wanted) || found.items().any(|item| is(item, wanted)))?;
+            let wanted = values
+                .iter()
+                .find(|wanted| is(found, wanted) || found.items().any(|item| is(item, wanted)))?;
             Some(format!("{key} = {wanted}"))
         })
     }
@@ -175,14 +246,24 @@ impl Intake {
     /// Puts under the rule the messages that the sampler asked for.
     pub fn clean_messages(&self, arrival: &mut Arrival<'_>, wanted: Vec<Message>) {
         let exportable = arrival.exportable.get_or_insert_default();
-        exportable.extend(wanted.iter().map(|message| (message.digest(), self.rule.message(message))));
+        exportable.extend(
+            wanted
+                .iter()
+                .map(|message| (message.digest(), self.rule.message(message))),
+        );
         exportable.sort_unstable_by_key(|(digest, _)| *digest);
     }
 }
 
 impl<'a> Arrival<'a> {
     #[inline]
-    fn new(reading: Reading<'a>, origin: &'a Arc<Origin>, name: &'a str, trace_state: &'a str, bytes: &'a [u8]) -> Self {
+    fn new(
+        reading: Reading<'a>,
+        origin: &'a Arc<Origin>,
+        name: &'a str,
+        trace_state: &'a str,
+        bytes: &'a [u8],
+    ) -> Self {
         Self {
             reading,
             origin,
@@ -210,7 +291,10 @@ impl<'a> Arrival<'a> {
     }
 
     /// Replaces the span if `change` gives a new one, and gives back the old.
-    fn change(&mut self, change: impl FnOnce(&SpanView<'_>) -> Option<Vec<u8>>) -> Option<Cow<'a, [u8]>> {
+    fn change(
+        &mut self,
+        change: impl FnOnce(&SpanView<'_>) -> Option<Vec<u8>>,
+    ) -> Option<Cow<'a, [u8]>> {
         let changed = change(&SpanView::parse(&self.bytes).ok()?)?;
         Some(std::mem::replace(&mut self.bytes, changed.into()))
     }
@@ -218,15 +302,23 @@ impl<'a> Arrival<'a> {
     /// Appends the price, for a span that states no cost.
     #[inline]
     pub(crate) fn stamp_price(&self, span: &mut SpanWriter<'_>) {
-        if let Some(usd) = self.reading.price.filter(|_| self.facts().role == SpanRole::Model) {
+        if let Some(usd) = self
+            .reading
+            .price
+            .filter(|_| self.facts().role == SpanRole::Model)
+        {
             span.value(keys::COST_USD, usd);
         }
     }
 
     /// A message as it may be exported, if that is known yet.
     pub(crate) fn exportable<'m>(&'m self, message: &'m Message) -> Option<&'m Message> {
-        let Some(exportable) = &self.exportable else { return Some(message) };
-        let index = exportable.binary_search_by_key(&message.digest(), |(digest, _)| *digest).ok()?;
+        let Some(exportable) = &self.exportable else {
+            return Some(message);
+        };
+        let index = exportable
+            .binary_search_by_key(&message.digest(), |(digest, _)| *digest)
+            .ok()?;
         Some(&exportable[index].1)
     }
 }

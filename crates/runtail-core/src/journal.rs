@@ -39,7 +39,11 @@ pub enum Kind {
 impl Kind {
     fn from_byte(byte: u8) -> Option<Self> {
         use Kind::{Begin, Dropped, End, Kept, Open, Parcel, Revived, Settled, Spans};
-        [Spans, Open, Kept, Dropped, Settled, Revived, Begin, End, Parcel].into_iter().find(|&kind| kind as u8 == byte)
+        [
+            Spans, Open, Kept, Dropped, Settled, Revived, Begin, End, Parcel,
+        ]
+        .into_iter()
+        .find(|&kind| kind as u8 == byte)
     }
 }
 
@@ -59,7 +63,12 @@ pub struct Header {
 impl Header {
     /// The header of an entry that belongs to no lot.
     pub fn of(kind: Kind, trace_id: TraceId) -> Self {
-        Self { kind, trace_id, lot: 0, position: 0 }
+        Self {
+            kind,
+            trace_id,
+            lot: 0,
+            position: 0,
+        }
     }
 
     /// Appends an entry, with its checksum left for [`seal`].
@@ -100,7 +109,10 @@ impl<'a> Entry<'a> {
             lot: u64::from_le_bytes(*lot),
             position: u32::from_le_bytes(*rest.first_chunk()?),
         };
-        Some(Self { header, bytes: bytes.get(..HEADER_LEN.checked_add(u32::from_le_bytes(*len) as usize)?)? })
+        Some(Self {
+            header,
+            bytes: bytes.get(..HEADER_LEN.checked_add(u32::from_le_bytes(*len) as usize)?)?,
+        })
     }
 
     /// What follows the header.
@@ -139,7 +151,11 @@ pub struct Entries<'a> {
 impl<'a> Entries<'a> {
     /// Starts at the beginning of `file`.
     pub fn new(file: &'a [u8]) -> Self {
-        Self { file, offset: 0, damaged: 0 }
+        Self {
+            file,
+            offset: 0,
+            damaged: 0,
+        }
     }
 }
 
@@ -149,8 +165,15 @@ impl<'a> Iterator for Entries<'a> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let rest = &self.file[self.offset..];
-        let intact_at = |skipped: usize| Some((skipped, Entry::at(&rest[skipped..]).filter(Entry::is_intact)?));
-        let Some((skipped, entry)) = intact_at(0).or_else(|| memmem::find_iter(rest, &MAGIC).find_map(intact_at)) else {
+        let intact_at = |skipped: usize| {
+            Some((
+                skipped,
+                Entry::at(&rest[skipped..]).filter(Entry::is_intact)?,
+            ))
+        };
+        let Some((skipped, entry)) =
+            intact_at(0).or_else(|| memmem::find_iter(rest, &MAGIC).find_map(intact_at))
+        else {
             self.damaged += u64::from(rest.iter().any(|&byte| byte != 0));
             self.offset = self.file.len();
             return None;

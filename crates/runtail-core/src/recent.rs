@@ -15,7 +15,12 @@ pub(crate) struct Recent<K, V> {
 
 impl<K: Hash + Eq, V> Recent<K, V> {
     pub(crate) fn within(bytes: usize) -> Self {
-        Self { new: HashMap::default(), old: HashMap::default(), new_bytes: 0, generation_bytes: bytes / 2 }
+        Self {
+            new: HashMap::default(),
+            old: HashMap::default(),
+            new_bytes: 0,
+            generation_bytes: bytes / 2,
+        }
     }
 
     pub(crate) fn get(&self, key: &K) -> Option<&V> {

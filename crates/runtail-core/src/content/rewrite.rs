@@ -11,7 +11,13 @@ use crate::otlp::wire::{self, Fields, Payload};
 use crate::otlp::{EventView, SpanView, SpanWriter, attribute};
 
 /// Attributes, of a span or an event, that hold the text of an error.
-const ERROR_TEXT_KEYS: [&str; 5] = ["exception.message", "exception.stacktrace", "error.message", "error.stack", "otel.status_description"];
+const ERROR_TEXT_KEYS: [&str; 5] = [
+    "exception.message",
+    "exception.stacktrace",
+    "error.message",
+    "error.stack",
+    "otel.status_description",
+];
 /// Values nested deeper than this are left out rather than searched.
 const MAX_DEPTH: u32 = 100;
 
@@ -46,12 +52,17 @@ fn redact_pair(redactor: &Redactor, out: &mut Vec<u8>, number: u32, pair: &[u8],
     // The redactor knows a secret by its key too, if it sees the two together.
     let by_key = value.as_str().filter(|_| depth > 0).and_then(|text| {
         let object = serde_json::json!({ wire::text(key): text }).to_string();
-        let redacted: serde_json::Map<_, _> = serde_json::from_str(&redactor.redact(&object)).ok()?;
+        let redacted: serde_json::Map<_, _> =
+            serde_json::from_str(&redactor.redact(&object)).ok()?;
         let (key, text) = redacted.into_iter().next()?;
         Some((key, text.as_str()?.to_owned()))
     });
     wire::put_message(out, number, |out| {
-        wire::put_bytes(out, key_value::KEY, by_key.as_ref().map_or(key, |(key, _)| key.as_bytes()));
+        wire::put_bytes(
+            out,
+            key_value::KEY,
+            by_key.as_ref().map_or(key, |(key, _)| key.as_bytes()),
+        );
         wire::put_message(out, key_value::VALUE, |out| match &by_key {
             Some((_, text)) => wire::put_bytes(out, value::STRING, text.as_bytes()),
             None => redact_value(redactor, out, value.0, depth),
@@ -60,22 +71,34 @@ fn redact_pair(redactor: &Redactor, out: &mut Vec<u8>, number: u32, pair: &[u8],
 }
 
 fn redact_value(redactor: &Redactor, out: &mut Vec<u8>, any: &[u8], depth: u32) {
-    let members = |container| wire::repeated(container, value::MEMBERS).filter(|_| depth < MAX_DEPTH);
+    let members =
+        |container| wire::repeated(container, value::MEMBERS).filter(|_| depth < MAX_DEPTH);
     match Fields::new(any).next() {
         Some((value::STRING, Payload::Bytes(text))) => {
-            wire::put_bytes(out, value::STRING, redactor.redact(wire::text(text)).as_bytes());
+            wire::put_bytes(
+                out,
+                value::STRING,
+                redactor.redact(wire::text(text)).as_bytes(),
+            );
         }
-        Some((value::INT, Payload::Varint(int))) => match redactor.redact(&(int as i64).to_string()) {
-            Cow::Owned(placeholder) => wire::put_bytes(out, value::STRING, placeholder.trim_matches('"').as_bytes()),
-            Cow::Borrowed(_) => out.extend_from_slice(any),
-        },
+        Some((value::INT, Payload::Varint(int))) => {
+            match redactor.redact(&(int as i64).to_string()) {
+                Cow::Owned(placeholder) => {
+                    wire::put_bytes(out, value::STRING, placeholder.trim_matches('"').as_bytes())
+                }
+                Cow::Borrowed(_) => out.extend_from_slice(any),
+            }
+        }
         Some((value::LIST, Payload::Bytes(list))) => wire::put_message(out, value::LIST, |out| {
             for item in members(list) {
-                wire::put_message(out, value::MEMBERS, |out| redact_value(redactor, out, item, depth + 1));
+                wire::put_message(out, value::MEMBERS, |out| {
+                    redact_value(redactor, out, item, depth + 1)
+                });
             }
         }),
         Some((value::MAP, Payload::Bytes(map))) => wire::put_message(out, value::MAP, |out| {
-            members(map).for_each(|pair| redact_pair(redactor, out, value::MEMBERS, pair, depth + 1));
+            members(map)
+                .for_each(|pair| redact_pair(redactor, out, value::MEMBERS, pair, depth + 1));
         }),
         Some((value::BYTES, _)) => {}
         _ => out.extend_from_slice(any),
@@ -95,41 +118,78 @@ fn copy(
     let mut fields = Fields::new(message);
     while let Some((found, payload, raw)) = fields.next_raw() {
         match payload {
-            Payload::Bytes(pair) if found == number && chosen(attribute(pair).0) => treatment.attribute(out, number, pair),
+            Payload::Bytes(pair) if found == number && chosen(attribute(pair).0) => {
+                treatment.attribute(out, number, pair)
+            }
             Payload::Bytes(body) if found != number && other(out, found, body) => {}
             _ => out.extend_from_slice(raw),
         }
     }
 }
 
-fn copy_event(out: &mut Vec<u8>, body: &[u8], treatment: Treatment<'_>, chosen: impl Fn(&[u8]) -> bool) {
-    wire::put_message(out, span::EVENTS, |out| copy(out, body, event::ATTRIBUTES, treatment, chosen, |_, _, _| false));
+fn copy_event(
+    out: &mut Vec<u8>,
+    body: &[u8],
+    treatment: Treatment<'_>,
+    chosen: impl Fn(&[u8]) -> bool,
+) {
+    wire::put_message(out, span::EVENTS, |out| {
+        copy(
+            out,
+            body,
+            event::ATTRIBUTES,
+            treatment,
+            chosen,
+            |_, _, _| false,
+        )
+    });
 }
 
 /// The span with its content treated, stamped with the facts that lived only there and with `mark`.
-pub(super) fn content(mapping: &Mapping, span: &SpanView<'_>, facts: &Facts<'_>, treatment: Treatment<'_>, mark: &str) -> Vec<u8> {
+pub(super) fn content(
+    mapping: &Mapping,
+    span: &SpanView<'_>,
+    facts: &Facts<'_>,
+    treatment: Treatment<'_>,
+    mark: &str,
+) -> Vec<u8> {
     let removing = matches!(treatment, Treatment::Remove);
-    let mut out = Vec::with_capacity(if removing { 1024 } else { span.bytes.len() + 256 });
-    let is_content = |key: &[u8]| mapping.is_content_key(key);
-    copy(&mut out, span.bytes, span::ATTRIBUTES, treatment, is_content, |out, number, body| {
-        if number == span::EVENTS {
-            let all_content = mapping.is_content_event(EventView(body).name());
-            if !(all_content && removing) {
-                copy_event(out, body, treatment, |key| all_content || is_content(key));
-            }
-        }
-        number == span::EVENTS
+    let mut out = Vec::with_capacity(if removing {
+        1024
+    } else {
+        span.bytes.len() + 256
     });
+    let is_content = |key: &[u8]| mapping.is_content_key(key);
+    copy(
+        &mut out,
+        span.bytes,
+        span::ATTRIBUTES,
+        treatment,
+        is_content,
+        |out, number, body| {
+            if number == span::EVENTS {
+                let all_content = mapping.is_content_event(EventView(body).name());
+                if !(all_content && removing) {
+                    copy_event(out, body, treatment, |key| all_content || is_content(key));
+                }
+            }
+            number == span::EVENTS
+        },
+    );
     let mut stamps = Vec::new();
     mapping.write_stamps(facts, span, &mut stamps);
-    SpanWriter(&mut out).attributes(&stamps).text(keys::CONTENT, mark);
+    SpanWriter(&mut out)
+        .attributes(&stamps)
+        .text(keys::CONTENT, mark);
     out
 }
 
 /// Whether a span has any text that [`error_text`] would treat.
 pub(crate) fn has_error_text(span: &SpanView<'_>) -> bool {
     span.error().is_some_and(|message| !message.is_empty())
-        || span.events().any(|event| event.attributes().any(|(key, _)| is_error_text(key)))
+        || span
+            .events()
+            .any(|event| event.attributes().any(|(key, _)| is_error_text(key)))
         || span.attributes().any(|(key, _)| is_error_text(key))
 }
 
@@ -143,21 +203,38 @@ pub(super) fn error_text(span: &SpanView<'_>, treatment: Treatment<'_>) -> Optio
         return None;
     }
     let mut out = Vec::with_capacity(span.bytes.len());
-    copy(&mut out, span.bytes, span::ATTRIBUTES, treatment, is_error_text, |out, number, body| {
-        match number {
-            span::EVENTS => copy_event(out, body, treatment, is_error_text),
-            span::STATUS => wire::put_message(out, span::STATUS, |out| {
-                copy(out, body, 0, treatment, |_| false, |out, number, message| {
-                    if let Some(text) = treatment.text(wire::text(message)).filter(|_| number == status::MESSAGE) {
-                        wire::put_bytes(out, status::MESSAGE, text.as_bytes());
-                    }
-                    true
-                });
-            }),
-            _ => return false,
-        }
-        true
-    });
+    copy(
+        &mut out,
+        span.bytes,
+        span::ATTRIBUTES,
+        treatment,
+        is_error_text,
+        |out, number, body| {
+            match number {
+                span::EVENTS => copy_event(out, body, treatment, is_error_text),
+                span::STATUS => wire::put_message(out, span::STATUS, |out| {
+                    copy(
+                        out,
+                        body,
+                        0,
+                        treatment,
+                        |_| false,
+                        |out, number, message| {
+                            if let Some(text) = treatment
+                                .text(wire::text(message))
+                                .filter(|_| number == status::MESSAGE)
+                            {
+                                wire::put_bytes(out, status::MESSAGE, text.as_bytes());
+                            }
+                            true
+                        },
+                    );
+                }),
+                _ => return false,
+            }
+            true
+        },
+    );
     if out == span.bytes {
         return None;
     }

@@ -5,7 +5,9 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, PoisonError};
 
-use runtail_mapping::{Content, Facts, Mapping, Media, Message, Part, Role, SpanRole, ToolCall, ToolDefinition};
+use runtail_mapping::{
+    Content, Facts, Mapping, Media, Message, Part, Role, SpanRole, ToolCall, ToolDefinition,
+};
 
 use super::rewrite::{self, Treatment};
 use super::{CustomFinder, Redactor, RedactorError};
@@ -35,8 +37,17 @@ pub struct ContentRule {
 
 impl ContentRule {
     /// Checks the user's patterns. The rule takes up at most about `memory` bytes.
-    pub fn new(settings: &ContentSettings, custom: Option<CustomFinder>, memory: usize) -> Result<Self, RedactorError> {
-        let random = || format!("{:x?}", [0, 1, 2, 3].map(|word| RandomState::new().hash_one(word)));
+    pub fn new(
+        settings: &ContentSettings,
+        custom: Option<CustomFinder>,
+        memory: usize,
+    ) -> Result<Self, RedactorError> {
+        let random = || {
+            format!(
+                "{:x?}",
+                [0, 1, 2, 3].map(|word| RandomState::new().hash_one(word))
+            )
+        };
         let key = Redactor::key_from(&settings.redaction_key.clone().unwrap_or_else(random));
         Ok(Self {
             messages: settings.messages,
@@ -75,20 +86,39 @@ impl ContentRule {
         let known = cache().get(&message.digest()).cloned();
         let changed = known.unwrap_or_else(|| {
             let changed = self.clean(message);
-            cache().insert(message.digest(), changed.clone(), changed.as_ref().map_or(0, |message| message.text_len() + 256));
+            cache().insert(
+                message.digest(),
+                changed.clone(),
+                changed
+                    .as_ref()
+                    .map_or(0, |message| message.text_len() + 256),
+            );
             changed
         });
         changed.unwrap_or_else(|| message.clone())
     }
 
     fn clean(&self, message: &Message) -> Option<Message> {
-        let level = if message.role() == Role::Tool { self.mixed() } else { self.messages };
-        let changes: Vec<Option<Part>> = message.parts().iter().map(|part| self.clean_part(part, level)).collect();
-        let new_name = message.name().and_then(|name| self.changed(self.messages, name));
+        let level = if message.role() == Role::Tool {
+            self.mixed()
+        } else {
+            self.messages
+        };
+        let changes: Vec<Option<Part>> = message
+            .parts()
+            .iter()
+            .map(|part| self.clean_part(part, level))
+            .collect();
+        let new_name = message
+            .name()
+            .and_then(|name| self.changed(self.messages, name));
         if new_name.is_none() && changes.iter().all(Option::is_none) {
             return None;
         }
-        let parts = changes.into_iter().zip(message.parts()).map(|(new, old)| new.unwrap_or_else(|| old.clone()));
+        let parts = changes
+            .into_iter()
+            .zip(message.parts())
+            .map(|(new, old)| new.unwrap_or_else(|| old.clone()));
         Some(match new_name.or(message.name().map(str::to_owned)) {
             Some(name) => Message::named(message.role(), name, parts.collect()),
             None => Message::new(message.role(), parts.collect()),
@@ -96,24 +126,50 @@ impl ContentRule {
     }
 
     fn clean_part(&self, part: &Part, level: ContentLevel) -> Option<Part> {
-        let with_source = |media: &Media, source| Media { modality: media.modality.clone(), mime_type: media.mime_type.clone(), source };
+        let with_source = |media: &Media, source| Media {
+            modality: media.modality.clone(),
+            mime_type: media.mime_type.clone(),
+            source,
+        };
         match part {
             Part::Text { text } => self.changed(level, text).map(|text| Part::Text { text }),
-            Part::Reasoning { text } => self.changed(level, text).map(|text| Part::Reasoning { text }),
-            Part::ToolCall(call) => self.changed(self.mixed(), &call.arguments).map(|arguments| {
-                Part::ToolCall(ToolCall { id: call.id.clone(), name: call.name.clone(), arguments })
-            }),
+            Part::Reasoning { text } => self
+                .changed(level, text)
+                .map(|text| Part::Reasoning { text }),
+            Part::ToolCall(call) => self
+                .changed(self.mixed(), &call.arguments)
+                .map(|arguments| {
+                    Part::ToolCall(ToolCall {
+                        id: call.id.clone(),
+                        name: call.name.clone(),
+                        arguments,
+                    })
+                }),
             Part::ToolResult { id, result } => {
-                self.changed(self.mixed(), result).map(|result| Part::ToolResult { id: id.clone(), result })
+                self.changed(self.mixed(), result)
+                    .map(|result| Part::ToolResult {
+                        id: id.clone(),
+                        result,
+                    })
             }
             // No pattern can see into an image, so only `full` lets one through.
-            Part::Blob(media) => (level != Full).then(|| Part::Blob(with_source(media, String::new()))),
-            Part::Uri(media) if media.source.starts_with("data:") => (level != Full).then(|| Part::Uri(with_source(media, "data:,".into()))),
-            Part::Uri(media) => self.changed(level, &media.source).map(|source| Part::Uri(with_source(media, source))),
-            Part::File(media) => self.changed(level, &media.source).map(|source| Part::File(with_source(media, source))),
+            Part::Blob(media) => {
+                (level != Full).then(|| Part::Blob(with_source(media, String::new())))
+            }
+            Part::Uri(media) if media.source.starts_with("data:") => {
+                (level != Full).then(|| Part::Uri(with_source(media, "data:,".into())))
+            }
+            Part::Uri(media) => self
+                .changed(level, &media.source)
+                .map(|source| Part::Uri(with_source(media, source))),
+            Part::File(media) => self
+                .changed(level, &media.source)
+                .map(|source| Part::File(with_source(media, source))),
             // These include the calls and results of tools that the provider runs.
             Part::Other { .. } if self.mixed() == Off => Some(Part::text(REMOVED)),
-            Part::Other { json } => self.changed(self.mixed(), json).map(|json| Part::Other { json }),
+            Part::Other { json } => self
+                .changed(self.mixed(), json)
+                .map(|json| Part::Other { json }),
         }
     }
 
@@ -127,8 +183,17 @@ impl ContentRule {
     }
 
     /// Applies the rule to the content of a span that has some. Gives nothing if the span may go as it is.
-    pub(crate) fn apply(&self, mapping: &Mapping, span: &SpanView<'_>, facts: &Facts<'_>) -> Option<Vec<u8>> {
-        let level = if facts.role == SpanRole::Tool { self.tools } else { self.mixed() };
+    pub(crate) fn apply(
+        &self,
+        mapping: &Mapping,
+        span: &SpanView<'_>,
+        facts: &Facts<'_>,
+    ) -> Option<Vec<u8>> {
+        let level = if facts.role == SpanRole::Tool {
+            self.tools
+        } else {
+            self.mixed()
+        };
         if level == Full {
             return None;
         }
@@ -137,13 +202,29 @@ impl ContentRule {
         let mut out = if level == Redacted && !rebuild {
             rewrite::content(mapping, span, facts, self.treatment(level), "redacted")
         } else {
-            rewrite::content(mapping, span, facts, Treatment::Remove, if rebuild { "partial" } else { "removed" })
+            rewrite::content(
+                mapping,
+                span,
+                facts,
+                Treatment::Remove,
+                if rebuild { "partial" } else { "removed" },
+            )
         };
         if rebuild {
             let content = mapping.read_content(span, facts.role);
-            let clean = |messages: &[Message]| messages.iter().map(|message| self.message(message)).collect();
+            let clean = |messages: &[Message]| {
+                messages
+                    .iter()
+                    .map(|message| self.message(message))
+                    .collect()
+            };
             let tools = self.tool_definitions(content.tools);
-            let content = Content { input: clean(&content.input), output: clean(&content.output), tools, ..Content::default() };
+            let content = Content {
+                input: clean(&content.input),
+                output: clean(&content.output),
+                tools,
+                ..Content::default()
+            };
             let mut attributes = Vec::new();
             mapping.write_content(facts.role, &content, &mut attributes);
             SpanWriter(&mut out).attributes(&attributes);
@@ -152,7 +233,11 @@ impl ContentRule {
     }
 
     fn tool_definitions(&self, mut tools: Vec<ToolDefinition>) -> Vec<ToolDefinition> {
-        for text in tools.iter_mut().flat_map(|tool| [&mut tool.description, &mut tool.parameters]).flatten() {
+        for text in tools
+            .iter_mut()
+            .flat_map(|tool| [&mut tool.description, &mut tool.parameters])
+            .flatten()
+        {
             if let Some(changed) = self.changed(self.messages, text) {
                 *text = changed;
             }
@@ -163,7 +248,11 @@ impl ContentRule {
     /// Applies the rule to a span's error text, as far as the span alone can say. Gives nothing if the
     /// span may go as it is.
     pub(crate) fn apply_to_errors(&self, span: &SpanView<'_>, role: SpanRole) -> Option<Vec<u8>> {
-        let level = if role == SpanRole::Tool { self.tools } else { self.mixed().max(Redacted) };
+        let level = if role == SpanRole::Tool {
+            self.tools
+        } else {
+            self.mixed().max(Redacted)
+        };
         rewrite::error_text(span, self.treatment(level))
     }
 }
@@ -171,11 +260,16 @@ impl ContentRule {
 /// A span with neither content nor, unless it is a model call, error text.
 pub(crate) fn without_content(mapping: &Mapping, span: &SpanView<'_>) -> Option<Vec<u8>> {
     let facts = mapping.read(span);
-    let stripped = facts.has_content.then(|| rewrite::content(mapping, span, &facts, Treatment::Remove, "removed"));
+    let stripped = facts
+        .has_content
+        .then(|| rewrite::content(mapping, span, &facts, Treatment::Remove, "removed"));
     if facts.role == SpanRole::Model {
         return stripped;
     }
-    let view = stripped.as_deref().map_or(Ok(*span), SpanView::parse).ok()?;
+    let view = stripped
+        .as_deref()
+        .map_or(Ok(*span), SpanView::parse)
+        .ok()?;
     without_error_text(&view).or(stripped)
 }
 
@@ -191,6 +285,10 @@ pub(crate) fn mark_removed(span: &mut SpanWriter<'_>) {
 
 impl fmt::Debug for ContentRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ContentRule(messages: {:?}, tools: {:?})", self.messages, self.tools)
+        write!(
+            f,
+            "ContentRule(messages: {:?}, tools: {:?})",
+            self.messages, self.tools
+        )
     }
 }

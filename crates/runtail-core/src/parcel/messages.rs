@@ -47,11 +47,19 @@ const OUTPUT: u32 = 4;
 impl MessageTable {
     fn find(&self, digest: u128, expected: usize) -> Option<usize> {
         let is_at = |&number: &usize| self.digests.get(number) == Some(&digest);
-        Some(expected).filter(is_at).or_else(|| self.numbers.get(&(digest as u32)).map(|&number| number as usize).filter(is_at))
+        Some(expected).filter(is_at).or_else(|| {
+            self.numbers
+                .get(&(digest as u32))
+                .map(|&number| number as usize)
+                .filter(is_at)
+        })
     }
 
     /// The messages of a conversation that are not stored yet.
-    pub(crate) fn missing<'a>(&self, conversation: &Conversation<'a>) -> impl Iterator<Item = &'a Message> {
+    pub(crate) fn missing<'a>(
+        &self,
+        conversation: &Conversation<'a>,
+    ) -> impl Iterator<Item = &'a Message> {
         let mut expected = 0;
         conversation.messages().filter(move |message| {
             let found = self.find(message.digest(), expected);
@@ -75,7 +83,9 @@ impl MessageTable {
             let number = match self.find(digest, expected) {
                 // A message said again at the end gets a second number, which keeps the run unbroken.
                 Some(earlier) if expected == next => {
-                    put_message(out, next, |out| wire::put_varint(out, SAME_AS, earlier as u64));
+                    put_message(out, next, |out| {
+                        wire::put_varint(out, SAME_AS, earlier as u64)
+                    });
                     next
                 }
                 Some(number) => number,
@@ -101,16 +111,27 @@ impl MessageTable {
         }
         let output = conversation.output.map(number_of);
         wire::put_message(out, CONVERSATION, |out| {
-            let singles = [(IS_USER_TURN, (role == SpanRole::UserTurn).then_some(1)), (TOOLS, tools), (OUTPUT, output)];
-            singles.into_iter().filter_map(|(field, value)| Some((field, value?))).for_each(|(field, value)| wire::put_varint(out, field, value));
+            let singles = [
+                (IS_USER_TURN, (role == SpanRole::UserTurn).then_some(1)),
+                (TOOLS, tools),
+                (OUTPUT, output),
+            ];
+            singles
+                .into_iter()
+                .filter_map(|(field, value)| Some((field, value?)))
+                .for_each(|(field, value)| wire::put_varint(out, field, value));
             wire::put_message(out, INPUT, |out| {
-                runs.iter().flat_map(|&(first, len)| [first, len]).for_each(|value| wire::put_raw_varint(out, value));
+                runs.iter()
+                    .flat_map(|&(first, len)| [first, len])
+                    .for_each(|value| wire::put_raw_varint(out, value));
             });
         });
     }
 
     pub(crate) fn footprint(&self) -> usize {
-        size_of::<Self>() + self.digests.capacity() * size_of::<u128>() + crate::table_footprint::<(u32, u32)>(self.numbers.capacity())
+        size_of::<Self>()
+            + self.digests.capacity() * size_of::<u128>()
+            + crate::table_footprint::<(u32, u32)>(self.numbers.capacity())
     }
 }
 
@@ -138,7 +159,14 @@ fn put_message(out: &mut Vec<u8>, number: usize, body: impl FnOnce(&mut Vec<u8>)
 /// A part is its kind and up to three texts: the body, an optional id or type, and a name.
 fn encode(out: &mut Vec<u8>, message: &Message) {
     fn media(kind: u32, media: &Media) -> (u32, [Option<&str>; 3]) {
-        (kind, [Some(&media.source), media.mime_type.as_deref(), Some(&media.modality)])
+        (
+            kind,
+            [
+                Some(&media.source),
+                media.mime_type.as_deref(),
+                Some(&media.modality),
+            ],
+        )
     }
     wire::put_bytes(out, ROLE, message.role().as_str().as_bytes());
     if let Some(name) = message.name() {
@@ -148,14 +176,31 @@ fn encode(out: &mut Vec<u8>, message: &Message) {
         let (kind, texts) = match part {
             Part::Text { text } => (TEXT, [Some(text.as_str()), None, None]),
             Part::Reasoning { text } => (REASONING, [Some(text.as_str()), None, None]),
-            Part::ToolCall(call) => (TOOL_CALL, [Some(call.arguments.as_str()), call.id.as_deref(), Some(call.name.as_str())]),
-            Part::ToolResult { id, result } => (TOOL_RESULT, [Some(result.as_str()), id.as_deref(), None]),
+            Part::ToolCall(call) => (
+                TOOL_CALL,
+                [
+                    Some(call.arguments.as_str()),
+                    call.id.as_deref(),
+                    Some(call.name.as_str()),
+                ],
+            ),
+            Part::ToolResult { id, result } => {
+                (TOOL_RESULT, [Some(result.as_str()), id.as_deref(), None])
+            }
             Part::Blob(blob) => media(BLOB, blob),
             Part::File(file) => media(FILE, file),
             Part::Uri(uri) => media(URI, uri),
             Part::Other { json } => (OTHER, [Some(json.as_str()), None, None]),
         };
-        wire::put_header(out, kind, texts.iter().flatten().map(|text| wire::delimited_len(text.len())).sum());
+        wire::put_header(
+            out,
+            kind,
+            texts
+                .iter()
+                .flatten()
+                .map(|text| wire::delimited_len(text.len()))
+                .sum(),
+        );
         for (field, text) in (1..).zip(texts) {
             text.inspect(|text| wire::put_bytes(out, field, text.as_bytes()));
         }
@@ -163,16 +208,36 @@ fn encode(out: &mut Vec<u8>, message: &Message) {
 }
 
 fn decode_part(kind: u32, encoded: &[u8]) -> Option<Part> {
-    let [body, id, name] = [1, 2, 3].map(|field| wire::repeated(encoded, field).next().map(|text| wire::text(text).to_owned()));
+    let [body, id, name] = [1, 2, 3].map(|field| {
+        wire::repeated(encoded, field)
+            .next()
+            .map(|text| wire::text(text).to_owned())
+    });
     let (body, name) = (body.unwrap_or_default(), name.unwrap_or_default());
     Some(match kind {
         TEXT => Part::Text { text: body },
         REASONING => Part::Reasoning { text: body },
-        TOOL_CALL => Part::ToolCall(ToolCall { id, name, arguments: body }),
+        TOOL_CALL => Part::ToolCall(ToolCall {
+            id,
+            name,
+            arguments: body,
+        }),
         TOOL_RESULT => Part::ToolResult { id, result: body },
-        BLOB => Part::Blob(Media { modality: name, mime_type: id, source: body }),
-        FILE => Part::File(Media { modality: name, mime_type: id, source: body }),
-        URI => Part::Uri(Media { modality: name, mime_type: id, source: body }),
+        BLOB => Part::Blob(Media {
+            modality: name,
+            mime_type: id,
+            source: body,
+        }),
+        FILE => Part::File(Media {
+            modality: name,
+            mime_type: id,
+            source: body,
+        }),
+        URI => Part::Uri(Media {
+            modality: name,
+            mime_type: id,
+            source: body,
+        }),
         OTHER => Part::Other { json: body },
         _ => return None,
     })
@@ -188,12 +253,15 @@ pub(super) struct Messages {
 
 impl Messages {
     pub(super) fn define(&mut self, record: &[u8]) {
-        let (mut number, mut role, mut name, mut parts, mut same) = (0, Role::User, None, Vec::new(), None);
+        let (mut number, mut role, mut name, mut parts, mut same) =
+            (0, Role::User, None, Vec::new(), None);
         for field in Fields::new(record) {
             match field {
                 (NUMBER, Payload::Varint(value)) => number = value,
                 (SAME_AS, Payload::Varint(earlier)) => same = Some(self.get(earlier)),
-                (ROLE, Payload::Bytes(text)) => role = Role::from_name(wire::text(text)).unwrap_or(role),
+                (ROLE, Payload::Bytes(text)) => {
+                    role = Role::from_name(wire::text(text)).unwrap_or(role)
+                }
                 (NAME, Payload::Bytes(text)) => name = Some(wire::text(text)),
                 (kind, Payload::Bytes(part)) => parts.extend(decode_part(kind, part)),
                 _ => {}
@@ -207,7 +275,10 @@ impl Messages {
     }
 
     fn get(&self, number: u64) -> Message {
-        self.by_number.get(&number).cloned().unwrap_or_else(|| Message::system("[lost from the journal]"))
+        self.by_number
+            .get(&number)
+            .cloned()
+            .unwrap_or_else(|| Message::system("[lost from the journal]"))
     }
 
     /// The role and content that a conversation record stands for.
@@ -219,8 +290,13 @@ impl Messages {
                 (OUTPUT, Payload::Varint(number)) => content.output.push(self.get(number)),
                 (TOOLS, Payload::Varint(number)) => content.tools = self.tool_definitions(number),
                 (INPUT, Payload::Bytes(mut runs)) => {
-                    while let Some((first, (len, rest))) = wire::take_varint(runs).and_then(|(first, rest)| Some((first, wire::take_varint(rest)?))) {
-                        content.input.extend((first..first.saturating_add(len.min(1 << 20))).map(|number| self.get(number)));
+                    while let Some((first, (len, rest))) = wire::take_varint(runs)
+                        .and_then(|(first, rest)| Some((first, wire::take_varint(rest)?)))
+                    {
+                        content.input.extend(
+                            (first..first.saturating_add(len.min(1 << 20)))
+                                .map(|number| self.get(number)),
+                        );
                         runs = rest;
                     }
                 }
@@ -233,7 +309,10 @@ impl Messages {
     fn tool_definitions(&mut self, number: u64) -> Vec<ToolDefinition> {
         let packed = self.get(number);
         let known = self.tools.take().filter(|(earlier, _)| *earlier == packed);
-        let tools = known.map_or_else(|| serde_json::from_str(&packed.text()).unwrap_or_default(), |(_, tools)| tools);
+        let tools = known.map_or_else(
+            || serde_json::from_str(&packed.text()).unwrap_or_default(),
+            |(_, tools)| tools,
+        );
         self.tools.insert((packed, tools)).1.clone()
     }
 }

@@ -25,8 +25,8 @@ pub struct Parcel {
     pub label: Label,
     /// The number under which the journal has them, if it does.
     pub lot: Option<u64>,
-    /// Whether the first of them are only in the journal.
-    pub spilled: bool,
+    /// How many of the lot's first entries hold spans that are only in the journal.
+    pub spilled_entries: u32,
     pub(crate) origins: Vec<Arc<Origin>>,
     pub(crate) records: Vec<u8>,
     pub(crate) has_content: bool,
@@ -74,7 +74,15 @@ impl Parcel {
         let found = records::count_spans(&records);
         label.lost += label.spans.saturating_sub(found);
         label.spans = found;
-        Self { trace_id, label, lot: None, spilled: false, origins: Vec::new(), records, has_content: true }
+        Self {
+            trace_id,
+            label,
+            lot: None,
+            spilled_entries: 0,
+            origins: Vec::new(),
+            records,
+            has_content: true,
+        }
     }
 
     /// Appends the parcel's records in a form that stands alone.
@@ -85,14 +93,25 @@ impl Parcel {
 
     /// The bytes that the parcel takes up.
     pub fn footprint(&self) -> usize {
-        let stamp = self.label.stamp.as_ref().map_or(0, |(_, fields)| fields.capacity());
-        size_of::<Self>() + self.records.capacity() + self.origins.capacity() * size_of::<Arc<Origin>>() + stamp
+        let stamp = self
+            .label
+            .stamp
+            .as_ref()
+            .map_or(0, |(_, fields)| fields.capacity());
+        size_of::<Self>()
+            + self.records.capacity()
+            + self.origins.capacity() * size_of::<Arc<Origin>>()
+            + stamp
     }
 }
 
 impl fmt::Debug for Parcel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Parcel({}, {:?}, {} spans)", self.trace_id, self.label.class, self.label.spans)
+        write!(
+            f,
+            "Parcel({}, {:?}, {} spans)",
+            self.trace_id, self.label.class, self.label.spans
+        )
     }
 }
 
@@ -106,7 +125,14 @@ const STAMP: u32 = 7;
 
 impl Label {
     pub(crate) fn new(class: Class, weighting: Weighting, with_content: bool) -> Self {
-        Self { class, spans: 0, lost: 0, weighting, with_content, stamp: None }
+        Self {
+            class,
+            spans: 0,
+            lost: 0,
+            weighting,
+            with_content,
+            stamp: None,
+        }
     }
 
     /// Appends the label as the journal stores it.
@@ -134,11 +160,15 @@ impl Label {
                 (CLASS, Payload::Varint(2)) => label.class = Class::PassThrough,
                 (SPANS, Payload::Varint(spans)) => label.spans = spans,
                 (LOST, Payload::Varint(lost)) => label.lost = lost,
-                (THRESHOLD, Payload::Varint(bits)) => label.weighting = Weighting::By(Threshold::from_bits(bits)),
+                (THRESHOLD, Payload::Varint(bits)) => {
+                    label.weighting = Weighting::By(Threshold::from_bits(bits))
+                }
                 (ZERO_WEIGHT, _) => label.weighting = Weighting::Zero,
                 (WITH_CONTENT, Payload::Varint(flag)) => label.with_content = flag != 0,
                 (STAMP, Payload::Bytes(stamp)) => {
-                    label.stamp = stamp.split_first_chunk().map(|(id, fields)| (SpanId::from_bytes(*id), fields.to_vec()));
+                    label.stamp = stamp
+                        .split_first_chunk()
+                        .map(|(id, fields)| (SpanId::from_bytes(*id), fields.to_vec()));
                 }
                 _ => {}
             }

@@ -47,13 +47,20 @@ impl SpanRecord<'_> {
 pub(crate) fn read(records: &[u8]) -> impl Iterator<Item = (Record<'_>, &[u8])> {
     let mut fields = Fields::new(records);
     std::iter::from_fn(move || fields.next_raw()).filter_map(|(number, payload, raw)| {
-        let Payload::Bytes(body) = payload else { return None };
+        let Payload::Bytes(body) = payload else {
+            return None;
+        };
         let record = match number {
             SPAN => {
                 let (header, bytes) = wire::take_varint(body)?;
-                Record::Span(SpanRecord { origin: (header >> 1) as usize, vital: header & 1 == 1, bytes })
+                Record::Span(SpanRecord {
+                    origin: (header >> 1) as usize,
+                    vital: header & 1 == 1,
+                    bytes,
+                })
             }
-            ORIGIN => wire::take_varint(body).map(|(index, origin)| Record::Origin(index as usize, origin))?,
+            ORIGIN => wire::take_varint(body)
+                .map(|(index, origin)| Record::Origin(index as usize, origin))?,
             MESSAGE => Record::Message(body),
             CONVERSATION => Record::Conversation(body),
             _ => return None,
@@ -104,7 +111,11 @@ impl Origins {
 
 /// A copy of the records with each span as `change` leaves it, and without messages unless `keep_messages`.
 
-pub(crate) fn rewrite(records: &[u8], keep_messages: bool, mut change: impl FnMut(SpanRecord<'_>, &mut Vec<u8>)) -> Vec<u8> {
+pub(crate) fn rewrite(
+    records: &[u8],
+    keep_messages: bool,
+    mut change: impl FnMut(SpanRecord<'_>, &mut Vec<u8>),
+) -> Vec<u8> {
     let mut out = Vec::new();
     for (record, raw) in read(records) {
         match record {

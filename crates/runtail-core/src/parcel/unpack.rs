@@ -15,7 +15,13 @@ use crate::policy::with_threshold;
 /// Where the content of exported spans goes.
 pub trait ContentOut {
     /// Appends to a span the content that travelled beside it.
-    fn write(&mut self, mapping: &Mapping, role: SpanRole, content: &Content, span: &mut SpanWriter<'_>);
+    fn write(
+        &mut self,
+        mapping: &Mapping,
+        role: SpanRole,
+        content: &Content,
+        span: &mut SpanWriter<'_>,
+    );
 
     /// May replace a span that holds its content itself.
     fn replace(&mut self, _mapping: &Mapping, _span: &SpanView<'_>) -> Option<Vec<u8>> {
@@ -28,7 +34,13 @@ pub trait ContentOut {
 pub struct Inline;
 
 impl ContentOut for Inline {
-    fn write(&mut self, mapping: &Mapping, role: SpanRole, content: &Content, span: &mut SpanWriter<'_>) {
+    fn write(
+        &mut self,
+        mapping: &Mapping,
+        role: SpanRole,
+        content: &Content,
+        span: &mut SpanWriter<'_>,
+    ) {
         let mut attributes = Vec::new();
         mapping.write_content(role, content, &mut attributes);
         span.attributes(&attributes);
@@ -49,11 +61,24 @@ impl Unpacker {
     /// Starts at the first span of `parcel`.
     pub fn new(parcel: &Parcel) -> Self {
         let origins = Origins(parcel.origins.clone());
-        Self { offset: 0, origins, messages: Messages::default(), appended: Vec::new(), trace_state: None }
+        Self {
+            offset: 0,
+            origins,
+            messages: Messages::default(),
+            appended: Vec::new(),
+            trace_state: None,
+        }
     }
 
     /// Adds spans to `batch` until it holds `limit` bytes. Says whether the parcel is used up.
-    pub fn fill(&mut self, parcel: &Parcel, mapping: &Mapping, content_out: &mut dyn ContentOut, batch: &mut Batch, limit: usize) -> bool {
+    pub fn fill(
+        &mut self,
+        parcel: &Parcel,
+        mapping: &Mapping,
+        content_out: &mut dyn ContentOut,
+        batch: &mut Batch,
+        limit: usize,
+    ) -> bool {
         let label = &parcel.label;
         let mut conversation = None;
         for (record, raw) in records::read(&parcel.records[self.offset..]) {
@@ -77,7 +102,9 @@ impl Unpacker {
                     continue;
                 }
             };
-            let Ok(span) = SpanView::parse(stored.bytes) else { continue };
+            let Ok(span) = SpanView::parse(stored.bytes) else {
+                continue;
+            };
             let mut replaced = match (parcel.has_content, label.with_content) {
                 (false, _) => None,
                 (true, false) => content::without_content(mapping, &span),
@@ -95,27 +122,44 @@ impl Unpacker {
             if label.weighting != Weighting::Unchanged {
                 self.weigh(&span, label.weighting, &mut replaced);
             }
-            if let Some((_, fields)) = label.stamp.as_ref().filter(|(span_id, _)| *span_id == span.span_id) {
+            if let Some((_, fields)) = label
+                .stamp
+                .as_ref()
+                .filter(|(span_id, _)| *span_id == span.span_id)
+            {
                 replaced = without_stamps(replaced.as_deref().unwrap_or(span.bytes)).or(replaced);
                 self.appended.extend_from_slice(fields);
                 if label.lost > 0 {
                     SpanWriter(&mut self.appended).count(keys::SPANS_LOST, label.lost);
                 }
             }
-            batch.push_joined(&self.origins.get(stored.origin), replaced.as_deref().unwrap_or(span.bytes), &self.appended);
+            batch.push_joined(
+                &self.origins.get(stored.origin),
+                replaced.as_deref().unwrap_or(span.bytes),
+                &self.appended,
+            );
         }
         true
     }
 
     fn weigh(&mut self, span: &SpanView<'_>, weighting: Weighting, replaced: &mut Option<Vec<u8>>) {
         let incoming = span.trace_state();
-        let threshold = if let Weighting::By(threshold) = weighting { Some(threshold) } else { None };
+        let threshold = if let Weighting::By(threshold) = weighting {
+            Some(threshold)
+        } else {
+            None
+        };
         let known = self.trace_state.take().filter(|(seen, _)| seen == incoming);
-        let (_, outgoing) = self.trace_state.insert(known.unwrap_or_else(|| (incoming.to_owned(), with_threshold(incoming, threshold))));
+        let (_, outgoing) = self.trace_state.insert(
+            known.unwrap_or_else(|| (incoming.to_owned(), with_threshold(incoming, threshold))),
+        );
         let mut writer = SpanWriter(&mut self.appended);
         if !incoming.is_empty() {
             let is_kept = |number, _: &[u8]| number != span::TRACE_STATE;
-            *replaced = Some(retain_fields(replaced.as_deref().unwrap_or(span.bytes), is_kept));
+            *replaced = Some(retain_fields(
+                replaced.as_deref().unwrap_or(span.bytes),
+                is_kept,
+            ));
         }
         if !outgoing.is_empty() {
             writer.trace_state(outgoing);
@@ -136,7 +180,11 @@ fn without_stamps(encoded: &[u8]) -> Option<Vec<u8>> {
         key.starts_with(b"runtail.keep.") || key.starts_with(b"runtail.total.")
     };
     let stamped = wire::repeated(encoded, span::ATTRIBUTES).any(is_stamp);
-    stamped.then(|| retain_fields(encoded, |number, body| number != span::ATTRIBUTES || !is_stamp(body)))
+    stamped.then(|| {
+        retain_fields(encoded, |number, body| {
+            number != span::ATTRIBUTES || !is_stamp(body)
+        })
+    })
 }
 
 fn retain_fields(message: &[u8], is_kept: impl Fn(u32, &[u8]) -> bool) -> Vec<u8> {

@@ -37,17 +37,24 @@ impl Verdict {
 
     /// Whether something about the run itself had it kept, rather than chance or warm-up.
     pub fn has_cause(&self) -> bool {
-        self.reasons.iter().any(|reason| !matches!(reason.cause, Cause::Baseline | Cause::Warmup))
+        self.reasons
+            .iter()
+            .any(|reason| !matches!(reason.cause, Cause::Baseline | Cause::Warmup))
     }
 
     /// Whether the run failed or was flagged, and so is the last thing to be given up.
     pub fn is_urgent(&self) -> bool {
-        self.reasons.iter().any(|reason| matches!(reason.cause, Cause::Failed | Cause::Flagged))
+        self.reasons
+            .iter()
+            .any(|reason| matches!(reason.cause, Cause::Failed | Cause::Flagged))
     }
 
     /// Adds a reason, unless it is there already.
     pub(crate) fn add(&mut self, reason: Reason) {
-        let same = |known: &Reason| known.cause == reason.cause && (reason.cause != Cause::Flagged || known.detail == reason.detail);
+        let same = |known: &Reason| {
+            known.cause == reason.cause
+                && (reason.cause != Cause::Flagged || known.detail == reason.detail)
+        };
         if !self.reasons.iter().any(same) {
             self.reasons.push(reason);
         }
@@ -66,14 +73,26 @@ pub struct Policy {
 impl Policy {
     /// A policy that has seen no run.
     pub fn new(keep: &Keep, custom: Option<CustomRule>) -> Self {
-        let by_agent = keep.agents.iter().map(|(name, agent)| (name.clone(), keep.changed_by(agent))).collect();
-        Self { keep: keep.clone(), by_agent, custom, histories: Histories::default() }
+        let by_agent = keep
+            .agents
+            .iter()
+            .map(|(name, agent)| (name.clone(), keep.changed_by(agent)))
+            .collect();
+        Self {
+            keep: keep.clone(),
+            by_agent,
+            custom,
+            histories: Histories::default(),
+        }
     }
 
     /// The reasons that hold for a run however it goes on.
     pub(crate) fn certain(&self, run: &RunSummary) -> Verdict {
         let keep = self.by_agent.get(&run.agent).unwrap_or(&self.keep);
-        Verdict { reasons: rules::reasons(keep, run), weight: 0.0 }
+        Verdict {
+            reasons: rules::reasons(keep, run),
+            weight: 0.0,
+        }
     }
 
     /// The reasons that hold for a finished run by itself, with those found `earlier`.
@@ -87,7 +106,12 @@ impl Policy {
     }
 
     /// Judges a finished run and learns from it. The threshold is the one that a kept run carries.
-    pub(crate) fn judge(&mut self, run: &RunSummary, earlier: Vec<Reason>, chance: Randomness) -> (Verdict, Threshold) {
+    pub(crate) fn judge(
+        &mut self,
+        run: &RunSummary,
+        earlier: Vec<Reason>,
+        chance: Randomness,
+    ) -> (Verdict, Threshold) {
         let mut verdict = self.causes(run, earlier);
         let keep = self.by_agent.get(&run.agent).unwrap_or(&self.keep);
         let history = self.histories.of(&run.agent);
@@ -96,25 +120,37 @@ impl Policy {
         if keep.suspicious > 0.0 {
             let candidate = !verdict.is_kept() && !warming_up;
             let unusual = history.judge(run, keep.suspicious, verdict.is_kept(), candidate);
-            verdict.reasons.extend(unusual.map(|why| Reason::new(Cause::Suspicious, why)));
+            verdict
+                .reasons
+                .extend(unusual.map(|why| Reason::new(Cause::Suspicious, why)));
         }
         if warming_up && !verdict.is_kept() {
-            verdict.add(Reason::new(Cause::Warmup, format!("run {nth} of this agent's first {}", keep.warmup)));
+            verdict.add(Reason::new(
+                Cause::Warmup,
+                format!("run {nth} of this agent's first {}", keep.warmup),
+            ));
         }
         let mut threshold = chance.incoming.unwrap_or(Threshold::ALWAYS);
         if !verdict.is_kept()
-            && let Some(baseline) = Threshold::for_share(keep.baseline).filter(|&baseline| chance.passes(baseline))
+            && let Some(baseline) =
+                Threshold::for_share(keep.baseline).filter(|&baseline| chance.passes(baseline))
         {
             threshold = threshold.max(baseline);
             verdict.add(Reason::new(Cause::Baseline, "picked by its trace id"));
         }
-        verdict.weight = if verdict.is_kept() { threshold.weight() } else { 0.0 };
+        verdict.weight = if verdict.is_kept() {
+            threshold.weight()
+        } else {
+            0.0
+        };
         (verdict, threshold)
     }
 }
 
 impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Policy").field("keep", &self.keep).finish_non_exhaustive()
+        f.debug_struct("Policy")
+            .field("keep", &self.keep)
+            .finish_non_exhaustive()
     }
 }

@@ -15,7 +15,10 @@ pub struct Reason {
 impl Reason {
     /// A reason with its explanation.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into() }
+        Self {
+            cause,
+            detail: detail.into(),
+        }
     }
 }
 

@@ -14,20 +14,38 @@ pub(super) fn reasons(keep: &Keep, run: &RunSummary) -> Vec<Reason> {
     if run.failed() {
         add(Cause::Failed, failure(run));
     } else if run.request_failed && run.termination == Termination::Completed {
-        add(Cause::RequestFailed, "a request in this trace ended in an error".into());
+        add(
+            Cause::RequestFailed,
+            "a request in this trace ended in an error".into(),
+        );
     }
-    run.flags.iter().for_each(|why| add(Cause::Flagged, why.clone()));
+    run.flags
+        .iter()
+        .for_each(|why| add(Cause::Flagged, why.clone()));
     for rule in &keep.always {
         let (cause, detail) = match rule {
-            Always::Unresolved if run.resolved == Some(false) => (Cause::Unresolved, "the task was not resolved"),
-            Always::Aborted if run.termination == Termination::Aborted => (Cause::Aborted, "stopped or cancelled before its end"),
-            Always::Incomplete if run.termination == Termination::Incomplete => (Cause::Incomplete, "its end never came"),
-            Always::Truncated if run.truncated => (Cause::Truncated, "a reply was cut at the token limit"),
+            Always::Unresolved if run.resolved == Some(false) => {
+                (Cause::Unresolved, "the task was not resolved")
+            }
+            Always::Aborted if run.termination == Termination::Aborted => {
+                (Cause::Aborted, "stopped or cancelled before its end")
+            }
+            Always::Incomplete if run.termination == Termination::Incomplete => {
+                (Cause::Incomplete, "its end never came")
+            }
+            Always::Truncated if run.truncated => {
+                (Cause::Truncated, "a reply was cut at the token limit")
+            }
             Always::Refused if run.refused => (Cause::Refused, "the model declined a request"),
-            Always::Filtered if run.filtered => (Cause::Filtered, "a content filter stopped a reply"),
+            Always::Filtered if run.filtered => {
+                (Cause::Filtered, "a content filter stopped a reply")
+            }
             Always::Loop => {
                 if let Some(tool) = &run.looping_tool {
-                    add(Cause::Loop, format!("{tool} gave the same result to the same call 3 times in a row"));
+                    add(
+                        Cause::Loop,
+                        format!("{tool} gave the same result to the same call 3 times in a row"),
+                    );
                 }
                 continue;
             }
@@ -38,7 +56,12 @@ pub(super) fn reasons(keep: &Keep, run: &RunSummary) -> Vec<Reason> {
     let counts = [
         (Cause::StepsOver, keep.steps_over, run.model_calls, "steps"),
         (Cause::TokensOver, keep.tokens_over, run.tokens(), "tokens"),
-        (Cause::RepeatsOver, keep.repeats_over, run.repeated_calls, "repeated calls"),
+        (
+            Cause::RepeatsOver,
+            keep.repeats_over,
+            run.repeated_calls,
+            "repeated calls",
+        ),
     ];
     for (cause, limit, count, unit) in counts {
         if let Some(limit) = limit.filter(|&limit| count > limit) {
@@ -46,10 +69,19 @@ pub(super) fn reasons(keep: &Keep, run: &RunSummary) -> Vec<Reason> {
         }
     }
     if let Some(limit) = keep.duration_over.filter(|&limit| run.duration() > limit) {
-        add(Cause::DurationOver, format!("ran for {}, over {}", time(run.duration()), time(limit)));
+        add(
+            Cause::DurationOver,
+            format!("ran for {}, over {}", time(run.duration()), time(limit)),
+        );
     }
-    if let Some(limit) = keep.cost_usd_over.filter(|&limit| run.known_cost_usd > limit) {
-        add(Cause::CostOver, format!("cost ${:.4}, over ${limit}", run.known_cost_usd));
+    if let Some(limit) = keep
+        .cost_usd_over
+        .filter(|&limit| run.known_cost_usd > limit)
+    {
+        add(
+            Cause::CostOver,
+            format!("cost ${:.4}, over ${limit}", run.known_cost_usd),
+        );
     }
     if let Some(tag) = run.tags.iter().find(|tag| keep.tags.contains(tag)) {
         add(Cause::Tag, format!("tagged {tag}"));
@@ -59,7 +91,9 @@ pub(super) fn reasons(keep: &Keep, run: &RunSummary) -> Vec<Reason> {
 
 fn failure(run: &RunSummary) -> String {
     match (run.termination, &run.error_type) {
-        (Termination::StepCap, _) => format!("stopped at the step cap after {} steps", run.model_calls),
+        (Termination::StepCap, _) => {
+            format!("stopped at the step cap after {} steps", run.model_calls)
+        }
         (Termination::Crashed, _) => "its process died".into(),
         (_, Some(error_type)) => format!("ended in an error ({error_type})"),
         (_, None) => "ended in an error".into(),

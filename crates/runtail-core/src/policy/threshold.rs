@@ -29,7 +29,8 @@ impl Threshold {
 
     /// The threshold in a `tracestate`.
     pub fn in_trace_state(trace_state: &str) -> Option<Self> {
-        let digits = ot_value(trace_state, "th:").filter(|digits| (1..=DIGITS).contains(&digits.len()))?;
+        let digits =
+            ot_value(trace_state, "th:").filter(|digits| (1..=DIGITS).contains(&digits.len()))?;
         Some(Self(hex(digits)? << (4 * (DIGITS - digits.len()))))
     }
 
@@ -66,10 +67,13 @@ impl Randomness {
     /// From `rv` if the `tracestate` has it, and otherwise from the trace id.
     #[inline]
     pub fn new(trace_id: TraceId, trace_state: &str) -> Self {
-        let explicit = ot_value(trace_state, "rv:").filter(|digits| digits.len() == DIGITS).and_then(hex);
+        let explicit = ot_value(trace_state, "rv:")
+            .filter(|digits| digits.len() == DIGITS)
+            .and_then(hex);
         let value = explicit.unwrap_or(u128::from_be_bytes(trace_id.to_bytes()) as u64 % RANGE);
         // A threshold that the trace would not have passed is wrong.
-        let incoming = Threshold::in_trace_state(trace_state).filter(|threshold| value >= threshold.0);
+        let incoming =
+            Threshold::in_trace_state(trace_state).filter(|threshold| value >= threshold.0);
         Self { value, incoming }
     }
 
@@ -80,12 +84,17 @@ impl Randomness {
 }
 
 fn members(trace_state: &str) -> impl Iterator<Item = &str> {
-    trace_state.split(',').map(str::trim).filter(|member| !member.is_empty())
+    trace_state
+        .split(',')
+        .map(str::trim)
+        .filter(|member| !member.is_empty())
 }
 
 fn ot_pairs(trace_state: &str) -> impl Iterator<Item = &str> {
     let ot = members(trace_state).find_map(|member| member.strip_prefix("ot="));
-    ot.unwrap_or_default().split(';').filter(|pair| !pair.is_empty())
+    ot.unwrap_or_default()
+        .split(';')
+        .filter(|pair| !pair.is_empty())
 }
 
 fn ot_value<'a>(trace_state: &'a str, key: &str) -> Option<&'a str> {
@@ -96,7 +105,9 @@ fn ot_value<'a>(trace_state: &'a str, key: &str) -> Option<&'a str> {
 }
 
 fn hex(digits: &str) -> Option<u64> {
-    let lower_case = digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    let lower_case = digits
+        .bytes()
+        .all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
     u64::from_str_radix(digits, 16).ok().filter(|_| lower_case)
 }
 
@@ -106,14 +117,24 @@ pub fn with_threshold(trace_state: &str, threshold: Option<Threshold>) -> String
     const MAX_MEMBERS: usize = 32;
     let others = || ot_pairs(trace_state).filter(|pair| !pair.starts_with("th:"));
     let threshold = threshold.map(|threshold| format!("th:{threshold}"));
-    let mut ot = threshold.as_deref().into_iter().chain(others()).collect::<Vec<_>>().join(";");
+    let mut ot = threshold
+        .as_deref()
+        .into_iter()
+        .chain(others())
+        .collect::<Vec<_>>()
+        .join(";");
     if ot.len() > MAX_VALUE_LEN {
         // No weight is better than the old, wrong one.
         ot = others().collect::<Vec<_>>().join(";");
     }
     let ot = (!ot.is_empty()).then(|| format!("ot={ot}"));
     let rest = members(trace_state).filter(|member| !member.starts_with("ot="));
-    ot.as_deref().into_iter().chain(rest).take(MAX_MEMBERS).collect::<Vec<_>>().join(",")
+    ot.as_deref()
+        .into_iter()
+        .chain(rest)
+        .take(MAX_MEMBERS)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 #[cfg(test)]
@@ -122,11 +143,26 @@ mod tests {
 
     #[test]
     fn shares_give_the_specifications_thresholds() {
-        let vectors = [(1, "0"), (2, "8"), (3, "aaab"), (4, "c"), (5, "cccd"), (8, "e"), (10, "e666"), (16, "f"), (100, "fd70a"), (1000, "ffbe77"), (10_000, "fff9724")];
+        let vectors = [
+            (1, "0"),
+            (2, "8"),
+            (3, "aaab"),
+            (4, "c"),
+            (5, "cccd"),
+            (8, "e"),
+            (10, "e666"),
+            (16, "f"),
+            (100, "fd70a"),
+            (1000, "ffbe77"),
+            (10_000, "fff9724"),
+        ];
         for (one_in, digits) in vectors {
             let threshold = Threshold::for_share(1.0 / f64::from(one_in)).unwrap();
             assert_eq!(threshold.to_string(), digits);
-            assert_eq!(Threshold::in_trace_state(&format!("ot=th:{digits}")), Some(threshold));
+            assert_eq!(
+                Threshold::in_trace_state(&format!("ot=th:{digits}")),
+                Some(threshold)
+            );
             assert!((threshold.weight() / f64::from(one_in) - 1.0).abs() < 1e-4);
         }
         assert_eq!(Threshold::for_share(0.99).unwrap().to_string(), "028f");
@@ -137,10 +173,16 @@ mod tests {
     fn only_the_threshold_of_a_trace_state_changes() {
         let half = Threshold::for_share(0.5);
         assert_eq!(with_threshold("", half), "ot=th:8");
-        assert_eq!(with_threshold("a=1, ot=rv:0123456789abcd;th:c,b=2", half), "ot=th:8;rv:0123456789abcd,a=1,b=2");
+        assert_eq!(
+            with_threshold("a=1, ot=rv:0123456789abcd;th:c,b=2", half),
+            "ot=th:8;rv:0123456789abcd,a=1,b=2"
+        );
         assert_eq!(with_threshold("ot=th:c,a=1", None), "a=1");
         let full = format!("ot=th:c;x:{}", "y".repeat(249));
-        assert_eq!(Threshold::in_trace_state(&with_threshold(&full, Threshold::for_share(0.1))), None);
+        assert_eq!(
+            Threshold::in_trace_state(&with_threshold(&full, Threshold::for_share(0.1))),
+            None
+        );
     }
 
     #[test]
@@ -150,6 +192,9 @@ mod tests {
         assert!(!Randomness::new(low_id, "").passes(half));
         assert!(Randomness::new(low_id, "ot=rv:80000000000000").passes(half));
         assert_eq!(Randomness::new(low_id, "ot=th:8").incoming, None);
-        assert_eq!(Randomness::new(low_id, "ot=th:8;rv:f0000000000000").incoming, Some(half));
+        assert_eq!(
+            Randomness::new(low_id, "ot=th:8;rv:f0000000000000").incoming,
+            Some(half)
+        );
     }
 }

@@ -21,7 +21,9 @@ const SPARE_BUFFERS: usize = 2;
 impl Sampler {
     /// A trace is over: it is judged now. Spans of a run that are still open get stand-ins.
     pub fn handle_trace_end(&mut self, trace_id: TraceId) {
-        let Some(mut trace) = self.remove(trace_id) else { return };
+        let Some(mut trace) = self.remove(trace_id) else {
+            return;
+        };
         if trace.is_run && self.config.mode != Mode::Off {
             self.add_stand_ins(&mut trace, Termination::Incomplete);
             self.decide(&mut trace);
@@ -37,25 +39,50 @@ impl Sampler {
         if trace.lot.spans == 0 {
             return;
         }
-        let unscrubbed = trace.extras.as_mut().map(|extras| std::mem::take(&mut extras.unscrubbed)).unwrap_or_default();
+        let unscrubbed = trace
+            .extras
+            .as_mut()
+            .map(|extras| std::mem::take(&mut extras.unscrubbed))
+            .unwrap_or_default();
         if !unscrubbed.is_empty() {
             trace.lot.records = records::rewrite(&trace.lot.records, true, |span, out| {
                 let span_id = SpanView::parse(span.bytes).map(|span| span.span_id);
                 let original = unscrubbed.iter().find(|(id, _)| Ok(*id) == span_id);
-                SpanRecord { bytes: original.map_or(span.bytes, |(_, bytes)| bytes), ..span }.put(out, &[]);
+                SpanRecord {
+                    bytes: original.map_or(span.bytes, |(_, bytes)| bytes),
+                    ..span
+                }
+                .put(out, &[]);
             });
         }
         if trace.sampled {
-            let class = if trace.is_run { Class::Kept } else { Class::PassThrough };
-            self.send(trace, Label::new(class, Weighting::Unchanged, self.config.content_for_all_kept), true);
+            let class = if trace.is_run {
+                Class::Kept
+            } else {
+                Class::PassThrough
+            };
+            self.send(
+                trace,
+                Label::new(
+                    class,
+                    Weighting::Unchanged,
+                    self.config.content_for_all_kept,
+                ),
+                true,
+            );
         } else {
             self.counters.spans_dropped += u64::from(trace.lot.spans);
             self.feed.note_settled(trace.id, &trace.lot);
-            trace.lot = Lot { number: self.next_serial(), ..Lot::default() };
+            trace.lot = Lot {
+                number: self.next_serial(),
+                ..Lot::default()
+            };
         }
         trace.released = true;
         // Only a run's tally is ever summarised, and these spans are no longer part of one.
-        trace.tally.take_if(|tally| !trace.is_run || tally.len() >= super::timers::FOLD_AT);
+        trace
+            .tally
+            .take_if(|tally| !trace.is_run || tally.len() >= super::timers::FOLD_AT);
         trace.extras.iter_mut().for_each(|extras| extras.sent = 0);
     }
 
@@ -65,16 +92,35 @@ impl Sampler {
             return;
         }
         (label.spans, label.lost) = (trace.lot.spans.into(), trace.lost.into());
-        let lot = self.feed.note_kept(trace, &label).then_some(trace.lot.number);
-        let next = Lot { number: self.next_serial(), ..Lot::default() };
-        let Lot { mut records, spilled, has_content, .. } = std::mem::replace(&mut trace.lot, next);
-        if spilled > 0 {
-            // It will all be read back from the journal.
-            records = Vec::new();
-        }
+        let lot = self
+            .feed
+            .note_kept(trace, &label)
+            .then_some(trace.lot.number);
+        let next = Lot {
+            number: self.next_serial(),
+            ..Lot::default()
+        };
+        let Lot {
+            mut records,
+            spilled_entries,
+            has_content,
+            ..
+        } = std::mem::replace(&mut trace.lot, next);
         records.shrink_to_fit();
-        let origins = if goes_on { trace.origins.clone() } else { std::mem::take(&mut trace.origins) };
-        let parcel = Parcel { trace_id: trace.id, label, lot, spilled: spilled > 0, origins, records, has_content };
+        let origins = if goes_on {
+            trace.origins.clone()
+        } else {
+            std::mem::take(&mut trace.origins)
+        };
+        let parcel = Parcel {
+            trace_id: trace.id,
+            label,
+            lot,
+            spilled_entries,
+            origins,
+            records,
+            has_content,
+        };
         self.outgoing.push(parcel, self.now);
         if goes_on && trace.is_run {
             trace.extras().sent = trace.tally.as_ref().map_or(0, |tally| tally.len());
@@ -93,10 +139,17 @@ impl Sampler {
 
     /// From now on the run's spans leave as they come.
     pub(super) fn start_streaming(&mut self, trace: &mut Trace, verdict: Verdict) {
-        let passage = self.passage(trace, &verdict, trace.randomness.incoming.unwrap_or(Threshold::ALWAYS));
+        let passage = self.passage(
+            trace,
+            &verdict,
+            trace.randomness.incoming.unwrap_or(Threshold::ALWAYS),
+        );
         self.revive_if_dropped(trace, &verdict);
         // The rules give their reasons again at the end, with the final figures.
-        verdict.reasons.into_iter().for_each(|reason| trace.add_reason(reason));
+        verdict
+            .reasons
+            .into_iter()
+            .for_each(|reason| trace.add_reason(reason));
         trace.extras().streaming = Some(passage);
     }
 
@@ -110,25 +163,47 @@ impl Sampler {
             (Some(_), None) => Weighting::Zero,
             (None, None) => Weighting::By(threshold),
         };
-        let urgent = verdict.is_urgent() || kept_earlier.is_some_and(|passage| passage.class == Class::Urgent);
-        let with_content = self.config.content_for_all_kept || verdict.has_cause() || kept_earlier.is_some_and(|passage| passage.with_content);
-        Passage { class: if urgent { Class::Urgent } else { Class::Kept }, weighting, with_content }
+        let urgent = verdict.is_urgent()
+            || kept_earlier.is_some_and(|passage| passage.class == Class::Urgent);
+        let with_content = self.config.content_for_all_kept
+            || verdict.has_cause()
+            || kept_earlier.is_some_and(|passage| passage.with_content);
+        Passage {
+            class: if urgent { Class::Urgent } else { Class::Kept },
+            weighting,
+            with_content,
+        }
     }
 
     fn revive_if_dropped(&mut self, trace: &Trace, verdict: &Verdict) {
         if trace.streaming().is_none() && trace.earlier().is_some_and(|fate| fate.kept.is_none()) {
-            self.ask_for_revival(Revival { trace_id: trace.id, reasons: verdict.reasons.clone() });
+            self.ask_for_revival(Revival {
+                trace_id: trace.id,
+                reasons: verdict.reasons.clone(),
+            });
         }
     }
 
     pub(super) fn decide(&mut self, trace: &mut Trace) {
         let earlier = trace.earlier();
         let whole = self.config.source == Source::Processor || earlier.is_some() || trace.released;
-        let run = trace.tally(self.config.source).summary(if whole { Ending::Seen } else { Ending::Inferred });
-        let stragglers = earlier.is_some() && !(trace.has_head && trace.tally(self.config.source).is_run());
-        let mut found = trace.extras.as_mut().map(|extras| std::mem::take(&mut extras.reasons)).unwrap_or_default();
+        let run = trace.tally(self.config.source).summary(if whole {
+            Ending::Seen
+        } else {
+            Ending::Inferred
+        });
+        let stragglers =
+            earlier.is_some() && !(trace.has_head && trace.tally(self.config.source).is_run());
+        let mut found = trace
+            .extras
+            .as_mut()
+            .map(|extras| std::mem::take(&mut extras.reasons))
+            .unwrap_or_default();
         if stragglers && trace.span_failed {
-            found.push(Reason::new(Cause::LateError, "a span that ended after the verdict failed"));
+            found.push(Reason::new(
+                Cause::LateError,
+                "a span that ended after the verdict failed",
+            ));
         }
         let (mut verdict, threshold) = match earlier {
             None => self.policy.judge(&run, found, trace.randomness),
@@ -152,7 +227,14 @@ impl Sampler {
         } else {
             self.drop_run(trace, &run, stragglers);
         }
-        self.fates.insert(trace.id, Fate { span_id, kept: leaves.then_some(passage) }, 0);
+        self.fates.insert(
+            trace.id,
+            Fate {
+                span_id,
+                kept: leaves.then_some(passage),
+            },
+            0,
+        );
         if earlier.is_some() {
             verdict.weight = 0.0;
         }
@@ -160,26 +242,49 @@ impl Sampler {
             self.counters.runs_seen += 1;
             match verdict.reasons.first() {
                 Some(reason) => *self.counters.runs_kept.entry(reason.cause).or_default() += 1,
-                None if kept_earlier => *self.counters.runs_kept.entry(Cause::SameTrace).or_default() += 1,
+                None if kept_earlier => {
+                    *self.counters.runs_kept.entry(Cause::SameTrace).or_default() += 1
+                }
                 None => self.counters.runs_dropped += 1,
             }
         }
         if kept_earlier && !verdict.is_kept() {
-            verdict.add(Reason::new(Cause::SameTrace, "an earlier part of this trace was kept"));
+            verdict.add(Reason::new(
+                Cause::SameTrace,
+                "an earlier part of this trace was kept",
+            ));
         }
-        self.finished.push_back(Finished { summary: run, verdict, stragglers });
+        self.finished.push_back(Finished {
+            summary: run,
+            verdict,
+            stragglers,
+        });
     }
 
     /// The verdict and totals, and the span that they go on. That is a new one if the run's own has left.
-    fn stamp(&mut self, trace: &mut Trace, run: &RunSummary, verdict: &Verdict, stragglers: bool, parent_id: SpanId) -> (SpanId, Vec<u8>) {
-        let (sent, partial) = trace.extras.as_ref().map_or((0, false), |extras| (extras.sent, extras.partial));
+    fn stamp(
+        &mut self,
+        trace: &mut Trace,
+        run: &RunSummary,
+        verdict: &Verdict,
+        stragglers: bool,
+        parent_id: SpanId,
+    ) -> (SpanId, Vec<u8>) {
+        let (sent, partial) = trace
+            .extras
+            .as_ref()
+            .map_or((0, false), |extras| (extras.sent, extras.partial));
         let mut fields = Vec::with_capacity(640);
         stamps::verdict(&mut fields, verdict, self.config.mode);
         if !stragglers && !partial {
             stamps::totals(&mut fields, run);
         }
         let is_here = !stragglers && trace.tally(self.config.source).has_since(run.span_id, sent);
-        let span_id = if is_here { run.span_id } else { self.add_verdict_span(trace, parent_id, run.end, &[]) };
+        let span_id = if is_here {
+            run.span_id
+        } else {
+            self.add_verdict_span(trace, parent_id, run.end, &[])
+        };
         (span_id, fields)
     }
 
@@ -193,7 +298,9 @@ impl Sampler {
             self.counters.runs_not_held += u64::from(!self.feed.note_dropped(trace, &label));
         }
         let mut buffer = std::mem::take(&mut trace.lot.records);
-        if buffer.capacity() <= SPARE_BUFFER_LEN.min(self.config.memory / 64) && self.spare_buffers.len() < SPARE_BUFFERS {
+        if buffer.capacity() <= SPARE_BUFFER_LEN.min(self.config.memory / 64)
+            && self.spare_buffers.len() < SPARE_BUFFERS
+        {
             buffer.clear();
             self.spare_buffers.push(buffer);
         }

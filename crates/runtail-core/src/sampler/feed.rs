@@ -64,8 +64,20 @@ impl Feed {
         }
     }
 
-    fn put(&mut self, kind: Kind, trace_id: TraceId, lot: &mut Lot, payload: impl FnOnce(&mut Vec<u8>)) {
-        Header { kind, trace_id, lot: lot.number, position: lot.entries }.put(&mut self.entries, payload);
+    fn put(
+        &mut self,
+        kind: Kind,
+        trace_id: TraceId,
+        lot: &mut Lot,
+        payload: impl FnOnce(&mut Vec<u8>),
+    ) {
+        Header {
+            kind,
+            trace_id,
+            lot: lot.number,
+            position: lot.entries,
+        }
+        .put(&mut self.entries, payload);
         lot.entries += 1;
         lot.round = self.round;
     }
@@ -92,12 +104,20 @@ impl Feed {
         if trace.open.iter().all(|span| span.journaled) {
             return;
         }
-        let continued = trace.extras.as_ref().is_some_and(|extras| extras.sent > 0 || extras.streaming.is_some());
+        let continued = trace
+            .extras
+            .as_ref()
+            .is_some_and(|extras| extras.sent > 0 || extras.streaming.is_some());
         self.put(Kind::Open, trace.id, &mut trace.lot, |out| {
             out.push(continued.into());
             records::put_origins(out, &trace.origins);
             for span in trace.open.iter().filter(|span| !span.journaled) {
-                SpanRecord { origin: span.origin.into(), vital: true, bytes: &stamps::sketch(trace.id, span, mapping) }.put(out, &[]);
+                SpanRecord {
+                    origin: span.origin.into(),
+                    vital: true,
+                    bytes: &stamps::sketch(trace.id, span, mapping),
+                }
+                .put(out, &[]);
             }
         });
         trace.open.set_journaled(true);
@@ -137,11 +157,19 @@ impl Feed {
     }
 
     pub(super) fn note_parcel_settled(&mut self, parcel: &Parcel) {
-        parcel.lot.inspect(|&lot| self.put_settled(parcel.trace_id, lot));
+        parcel
+            .lot
+            .inspect(|&lot| self.put_settled(parcel.trace_id, lot));
     }
 
     fn put_settled(&mut self, trace_id: TraceId, lot: u64) {
-        Header { kind: Kind::Settled, trace_id, lot, position: u32::MAX }.put(&mut self.entries, |_| {});
+        Header {
+            kind: Kind::Settled,
+            trace_id,
+            lot,
+            position: u32::MAX,
+        }
+        .put(&mut self.entries, |_| {});
     }
 }
 
@@ -161,8 +189,14 @@ impl Sampler {
     /// writing it went before asking for another. Says whether more is waiting.
     pub fn poll_journal(&mut self, entries: &mut Vec<u8>) -> bool {
         while self.feed.entries.len() < ROUND_LEN && self.feed.is_flowing() {
-            let Some(trace_id) = self.feed.changed.pop_front() else { break };
-            if let Some(trace) = self.traces.get_mut(&trace_id).filter(|trace| trace.awaits_journal) {
+            let Some(trace_id) = self.feed.changed.pop_front() else {
+                break;
+            };
+            if let Some(trace) = self
+                .traces
+                .get_mut(&trace_id)
+                .filter(|trace| trace.awaits_journal)
+            {
                 trace.awaits_journal = false;
                 self.feed.put_spans(trace);
                 self.feed.note_open_spans(trace, &self.config.mapping);
@@ -190,6 +224,8 @@ impl Sampler {
     pub fn handle_journal_stalled(&mut self) {
         self.feed.stalled = true;
         let traces = &self.traces;
-        self.feed.changed.retain(|trace_id| traces.contains_key(trace_id));
+        self.feed
+            .changed
+            .retain(|trace_id| traces.contains_key(trace_id));
     }
 }

@@ -49,7 +49,9 @@ impl Sampler {
         let (role, subject, so_far) = match span.opening {
             Opening::Unknown => (None, "", None),
             Opening::Recorded(role, subject) => (Some(role), subject, None),
-            Opening::Seen(arrival) => (Some(arrival.facts().role), "", Some(arrival.bytes.to_vec())),
+            Opening::Seen(arrival) => {
+                (Some(arrival.facts().role), "", Some(arrival.bytes.to_vec()))
+            }
         };
         self.touch(head, span.trace_state, role, |_, trace| {
             let origin = trace.origin_number(span.origin).try_into().unwrap_or(0);
@@ -62,7 +64,12 @@ impl Sampler {
                 role,
                 journaled: false,
                 subject: subject.into(),
-                fields: so_far.map(|so_far| Box::new(OpenFields { so_far, events: Vec::new() })),
+                fields: so_far.map(|so_far| {
+                    Box::new(OpenFields {
+                        so_far,
+                        events: Vec::new(),
+                    })
+                }),
             });
         });
         self.enforce_memory_limit();
@@ -70,11 +77,19 @@ impl Sampler {
 
     /// Notes encoded fields that an open span has gained, for its stand-in.
     pub fn handle_fields(&mut self, trace_id: TraceId, span_id: SpanId, fields: &[u8]) {
-        self.amend(trace_id, span_id, |_, open| open.so_far.extend_from_slice(fields));
+        self.amend(trace_id, span_id, |_, open| {
+            open.so_far.extend_from_slice(fields)
+        });
     }
 
     /// Adds an encoded decision event to an open span. Says whether there is such a span.
-    pub fn handle_decision(&mut self, trace_id: TraceId, span_id: SpanId, kind: DecisionKind, event: &[u8]) -> bool {
+    pub fn handle_decision(
+        &mut self,
+        trace_id: TraceId,
+        span_id: SpanId,
+        kind: DecisionKind,
+        event: &[u8],
+    ) -> bool {
         let source = self.config.source;
         self.amend(trace_id, span_id, |trace, open| {
             open.events.extend_from_slice(event);
@@ -82,7 +97,12 @@ impl Sampler {
         })
     }
 
-    fn amend(&mut self, trace_id: TraceId, span_id: SpanId, change: impl FnOnce(&mut Trace, &mut OpenFields)) -> bool {
+    fn amend(
+        &mut self,
+        trace_id: TraceId,
+        span_id: SpanId,
+        change: impl FnOnce(&mut Trace, &mut OpenFields),
+    ) -> bool {
         let amended = self.update(trace_id, |sampler, trace| {
             let mut span = trace.open.remove(span_id)?;
             change(trace, span.fields.get_or_insert_default());
@@ -102,10 +122,22 @@ impl Sampler {
     /// and needs no lock; then call this again.
     pub fn handle_end(&mut self, span: &Arrival<'_>) -> Result<(), Vec<Message>> {
         let head = &span.reading.head;
-        if let Some(conversation) = span.conversation.as_ref().filter(|_| span.exportable.is_some()) {
+        if let Some(conversation) = span
+            .conversation
+            .as_ref()
+            .filter(|_| span.exportable.is_some())
+        {
             let is_raw = |message: &&Message| span.exportable(message).is_none();
-            let wanted: Vec<Message> = match self.traces.get(&head.trace_id).and_then(|trace| trace.lot.messages.as_ref()) {
-                Some(table) => table.missing(conversation).filter(is_raw).cloned().collect(),
+            let wanted: Vec<Message> = match self
+                .traces
+                .get(&head.trace_id)
+                .and_then(|trace| trace.lot.messages.as_ref())
+            {
+                Some(table) => table
+                    .missing(conversation)
+                    .filter(is_raw)
+                    .cloned()
+                    .collect(),
                 None => conversation.messages().filter(is_raw).cloned().collect(),
             };
             if !wanted.is_empty() {
@@ -114,12 +146,22 @@ impl Sampler {
         }
         let mut appended = std::mem::take(&mut self.scratch);
         let (source, removes_tool_errors) = (self.config.source, self.config.removes_tool_errors);
-        let (added, over, pressing, late) = self.touch(head, span.trace_state, Some(span.facts().role), |now, trace| {
-            appended.clear();
-            let added = trace.add(span, now, source, removes_tool_errors, &mut appended);
-            let over = source == Source::Processor && trace.open.is_empty();
-            (added, over, trace.is_pressing(span, source), trace.earlier().is_some())
-        });
+        let (added, over, pressing, late) = self.touch(
+            head,
+            span.trace_state,
+            Some(span.facts().role),
+            |now, trace| {
+                appended.clear();
+                let added = trace.add(span, now, source, removes_tool_errors, &mut appended);
+                let over = source == Source::Processor && trace.open.is_empty();
+                (
+                    added,
+                    over,
+                    trace.is_pressing(span, source),
+                    trace.earlier().is_some(),
+                )
+            },
+        );
         self.scratch = appended;
         self.counters.spans_seen += u64::from(added);
         self.counters.spans_duplicate += u64::from(!added);
@@ -135,7 +177,13 @@ impl Sampler {
 
     /// Runs `change` on the span's trace, which is begun if need be.
     #[inline]
-    pub(super) fn touch<T>(&mut self, head: &SpanHead, trace_state: &str, role: Option<SpanRole>, change: impl FnOnce(u64, &mut Trace) -> T) -> T {
+    pub(super) fn touch<T>(
+        &mut self,
+        head: &SpanHead,
+        trace_state: &str,
+        role: Option<SpanRole>,
+        change: impl FnOnce(u64, &mut Trace) -> T,
+    ) -> T {
         let trace = match self.traces.get_mut(&head.trace_id) {
             Some(trace) => trace,
             None => {
@@ -146,7 +194,10 @@ impl Sampler {
         if !trace.is_run && role.is_some_and(SpanRole::makes_run) {
             trace.is_run = true;
             self.counters.runs_split += u64::from(trace.released);
-            trace.extras.iter_mut().for_each(|extras| extras.unscrubbed = Vec::new());
+            trace
+                .extras
+                .iter_mut()
+                .for_each(|extras| extras.unscrubbed = Vec::new());
             if trace.lot.records.is_empty() {
                 trace.lot.records = self.spare_buffers.pop().unwrap_or_default();
             }
@@ -155,9 +206,11 @@ impl Sampler {
         trace.last_seen = self.now;
         let len_before = trace.lot.records.len();
         let result = change(self.now, trace);
-        self.feed.note_change(trace, trace.lot.records.len() - len_before);
+        self.feed
+            .note_change(trace, trace.lot.records.len() - len_before);
         let bytes = trace.footprint();
-        self.held_bytes = self.held_bytes + bytes - std::mem::replace(&mut trace.counted_bytes, bytes);
+        self.held_bytes =
+            self.held_bytes + bytes - std::mem::replace(&mut trace.counted_bytes, bytes);
         result
     }
 
@@ -165,7 +218,9 @@ impl Sampler {
         let received = self.config.source != Source::Processor;
         // A span with no parent that starts here starts a new trace.
         let may_be_known = received || head.parent_id != SpanId::INVALID || head.end != 0;
-        let earlier = may_be_known.then(|| self.fates.get(&head.trace_id).copied()).flatten();
+        let earlier = may_be_known
+            .then(|| self.fates.get(&head.trace_id).copied())
+            .flatten();
         let mut randomness = Randomness::new(head.trace_id, trace_state);
         if self.sees_unsampled_runs {
             randomness.incoming = None;
@@ -176,10 +231,18 @@ impl Sampler {
             id: head.trace_id,
             serial,
             open: OpenSpans::default(),
-            lot: Lot { number: serial, ..Lot::default() },
+            lot: Lot {
+                number: serial,
+                ..Lot::default()
+            },
             origins: Vec::new(),
             tally: None,
-            extras: earlier.map(|fate| Box::new(Extras { earlier: Some(fate), ..Extras::default() })),
+            extras: earlier.map(|fate| {
+                Box::new(Extras {
+                    earlier: Some(fate),
+                    ..Extras::default()
+                })
+            }),
             randomness,
             first_seen: self.now,
             last_seen: self.now,
@@ -202,15 +265,28 @@ impl Sampler {
 
 impl Trace {
     pub(super) fn tally(&mut self, source: Source) -> &mut Tally {
-        let new = if source == Source::Processor { Tally::of_unique_spans } else { Tally::new };
+        let new = if source == Source::Processor {
+            Tally::of_unique_spans
+        } else {
+            Tally::new
+        };
         self.tally.get_or_insert_with(|| Box::new(new(self.id)))
     }
 
     /// Takes a finished span into the lot, unless it is there already.
     #[inline]
-    pub(super) fn add(&mut self, span: &Arrival<'_>, now: u64, source: Source, removes_tool_errors: bool, appended: &mut Vec<u8>) -> bool {
+    pub(super) fn add(
+        &mut self,
+        span: &Arrival<'_>,
+        now: u64,
+        source: Source,
+        removes_tool_errors: bool,
+        appended: &mut Vec<u8>,
+    ) -> bool {
         let (head, facts) = (&span.reading.head, span.facts());
-        let Some(repeats) = self.tally(source).add(&span.reading, span.name) else { return false };
+        let Some(repeats) = self.tally(source).add(&span.reading, span.name) else {
+            return false;
+        };
         if let Some(fields) = self.open.remove(head.span_id).and_then(|open| open.fields) {
             appended.extend_from_slice(&fields.events);
         }
@@ -218,8 +294,13 @@ impl Trace {
         span.stamp_price(&mut SpanWriter(appended));
 
         // Once a tool has failed, any span above it may be quoting its arguments.
-        let may_quote_tool = span.has_error_text && self.tool_failed && removes_tool_errors && facts.role != SpanRole::Model;
-        let wordless = may_quote_tool.then(|| without_error_text(&SpanView::parse(&span.bytes).ok()?)).flatten();
+        let may_quote_tool = span.has_error_text
+            && self.tool_failed
+            && removes_tool_errors
+            && facts.role != SpanRole::Model;
+        let wordless = may_quote_tool
+            .then(|| without_error_text(&SpanView::parse(&span.bytes).ok()?))
+            .flatten();
         let is_head = facts.role == SpanRole::Agent || head.is_local_root();
         self.tool_failed |= facts.failed && facts.role == SpanRole::Tool;
         self.span_failed |= facts.failed;
@@ -231,18 +312,30 @@ impl Trace {
         if let Some(original) = span.unscrubbed.as_ref().filter(|_| !self.is_run)
             && self.extras().unscrubbed.len() < MAX_UNSCRUBBED
         {
-            self.extras().unscrubbed.push((head.span_id, original.to_vec()));
+            self.extras()
+                .unscrubbed
+                .push((head.span_id, original.to_vec()));
         }
 
         let origin = self.origin_number(span.origin);
         let lot = &mut self.lot;
         if let Some(conversation) = &span.conversation {
             let table = lot.messages.get_or_insert_default();
-            table.put(&mut lot.records, facts.role, conversation, |message| span.exportable(message).unwrap_or(message));
+            table.put(&mut lot.records, facts.role, conversation, |message| {
+                span.exportable(message).unwrap_or(message)
+            });
         }
         lot.has_content |= span.has_content;
         let bytes = wordless.as_deref().unwrap_or(&span.bytes);
-        lot.push(SpanRecord { origin, vital: is_head || facts.failed, bytes }, appended, now);
+        lot.push(
+            SpanRecord {
+                origin,
+                vital: is_head || facts.failed,
+                bytes,
+            },
+            appended,
+            now,
+        );
         true
     }
 
@@ -256,9 +349,14 @@ impl Trace {
     /// Whether the trace should be looked at now, and not at its next visit.
     #[inline]
     fn is_pressing(&self, span: &Arrival<'_>, source: Source) -> bool {
-        let ordinary_root_ended = !self.is_run && source == Source::Processor && span.reading.head.is_local_root();
-        let lot_is_big = self.lot.records.len() >= super::timers::BIG_LOT && (!self.is_run || self.streaming().is_some());
-        let is_endless = self.tally.as_ref().is_some_and(|tally| tally.len() >= super::timers::FOLD_AT);
+        let ordinary_root_ended =
+            !self.is_run && source == Source::Processor && span.reading.head.is_local_root();
+        let lot_is_big = self.lot.records.len() >= super::timers::BIG_LOT
+            && (!self.is_run || self.streaming().is_some());
+        let is_endless = self
+            .tally
+            .as_ref()
+            .is_some_and(|tally| tally.len() >= super::timers::FOLD_AT);
         ordinary_root_ended || lot_is_big || is_endless || span.facts().flag.is_some()
     }
 }
@@ -269,7 +367,9 @@ impl Lot {
         // Past a point, doubling would leave too much of the memory limit empty.
         const DOUBLES_UP_TO: usize = 64 << 10;
         let needed = span.bytes.len() + appended.len() + 16;
-        if self.records.capacity() - self.records.len() < needed && self.records.len() > DOUBLES_UP_TO {
+        if self.records.capacity() - self.records.len() < needed
+            && self.records.len() > DOUBLES_UP_TO
+        {
             self.records.reserve_exact(needed + self.records.len() / 8);
         }
         if self.spans == 0 {

@@ -126,7 +126,13 @@ fn nanos(duration: Duration) -> u64 {
 
 impl Sampler {
     /// A sampler that has seen nothing. `now` is in Unix nanoseconds.
-    pub fn new(settings: &Settings, mapping: Mapping, rule: Option<CustomRule>, source: Source, now: u64) -> Self {
+    pub fn new(
+        settings: &Settings,
+        mapping: Mapping,
+        rule: Option<CustomRule>,
+        source: Source,
+        now: u64,
+    ) -> Self {
         let config = Config::new(settings, mapping, source);
         let memory = config.memory.min(256 << 20);
         Self {
@@ -166,6 +172,12 @@ impl Sampler {
         self.finished.pop_front()
     }
 
+    /// How many runs [`poll_finished`](Self::poll_finished) has to give.
+    #[inline]
+    pub fn finished_runs(&self) -> usize {
+        self.finished.len()
+    }
+
     /// The next dropped run that is wanted after all, for whoever holds dropped runs to bring back.
     pub fn poll_revival(&mut self) -> Option<Revival> {
         self.revivals.pop_front()
@@ -199,7 +211,11 @@ impl Sampler {
 
     /// Changes a trace, and keeps the count of bytes right.
     #[inline]
-    fn update<T>(&mut self, trace_id: TraceId, change: impl FnOnce(&mut Self, &mut Trace) -> T) -> Option<T> {
+    fn update<T>(
+        &mut self,
+        trace_id: TraceId,
+        change: impl FnOnce(&mut Self, &mut Trace) -> T,
+    ) -> Option<T> {
         let mut trace = self.remove(trace_id)?;
         let result = change(self, &mut trace);
         self.put_back(trace);
@@ -226,6 +242,9 @@ impl Sampler {
 
 impl fmt::Debug for Sampler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sampler").field("open_traces", &self.traces.len()).field("counters", &self.counters).finish_non_exhaustive()
+        f.debug_struct("Sampler")
+            .field("open_traces", &self.traces.len())
+            .field("counters", &self.counters)
+            .finish_non_exhaustive()
     }
 }

@@ -31,8 +31,14 @@ pub(super) struct OpenFields {
 
 impl OpenSpan {
     fn heap_bytes(&self) -> usize {
-        let fields = |fields: &OpenFields| size_of::<OpenFields>() + fields.so_far.capacity() + fields.events.capacity();
-        let subject = if self.subject.is_heap_allocated() { self.subject.capacity() } else { 0 };
+        let fields = |fields: &OpenFields| {
+            size_of::<OpenFields>() + fields.so_far.capacity() + fields.events.capacity()
+        };
+        let subject = if self.subject.is_heap_allocated() {
+            self.subject.capacity()
+        } else {
+            0
+        };
         self.fields.as_deref().map_or(0, fields) + subject
     }
 }
@@ -51,7 +57,9 @@ impl OpenSpans {
     #[inline]
     pub(super) fn insert(&mut self, span: OpenSpan) {
         if self.spans.len() == INDEXED_FROM && self.index.is_none() {
-            self.index = Some(Box::new(self.spans.iter().map(|span| span.id).zip(0..).collect()));
+            self.index = Some(Box::new(
+                self.spans.iter().map(|span| span.id).zip(0..).collect(),
+            ));
         }
         if let Some(index) = &mut self.index {
             index.insert(span.id, self.spans.len());
@@ -82,7 +90,9 @@ impl OpenSpans {
     }
 
     pub(super) fn set_journaled(&mut self, journaled: bool) {
-        self.spans.iter_mut().for_each(|span| span.journaled = journaled);
+        self.spans
+            .iter_mut()
+            .for_each(|span| span.journaled = journaled);
     }
 
     pub(super) fn take(&mut self) -> Vec<OpenSpan> {
@@ -95,7 +105,9 @@ impl OpenSpans {
 
     #[inline]
     pub(super) fn footprint(&self) -> usize {
-        let index = self.index.as_ref().map_or(0, |index| crate::table_footprint::<(SpanId, usize)>(index.capacity()));
+        let index = self.index.as_ref().map_or(0, |index| {
+            crate::table_footprint::<(SpanId, usize)>(index.capacity())
+        });
         self.spans.capacity() * size_of::<OpenSpan>() + self.heap_bytes + index
     }
 }

@@ -31,7 +31,11 @@ impl Outgoing {
     pub(super) fn push(&mut self, parcel: Parcel, now: u64) {
         self.last_ticket += 1;
         self.count_in(&parcel);
-        self.queues[parcel.label.class as usize].push_back(Waiting { ticket: self.last_ticket, since: now, parcel });
+        self.queues[parcel.label.class as usize].push_back(Waiting {
+            ticket: self.last_ticket,
+            since: now,
+            parcel,
+        });
     }
 
     fn count_in(&mut self, parcel: &Parcel) {
@@ -56,20 +60,51 @@ impl Outgoing {
 
     /// Hands out the parcel that should go next.
     pub fn take_next(&mut self) -> Option<Arc<Parcel>> {
-        [Class::Urgent, Class::Kept, Class::PassThrough].into_iter().find_map(|class| self.take(class))
+        [Class::Urgent, Class::Kept, Class::PassThrough]
+            .into_iter()
+            .find_map(|class| self.take(class))
     }
 
     /// Forgets parcels that were handed out, and gives those that it had not forgotten yet.
     pub(super) fn settle(&mut self, parcels: &[Arc<Parcel>]) -> Vec<Arc<Parcel>> {
         let settled: foldhash::HashSet<*const Parcel> = parcels.iter().map(Arc::as_ptr).collect();
-        let found: Vec<_> = self.taken.extract_if(.., |(_, parcel)| settled.contains(&Arc::as_ptr(parcel))).map(|(_, parcel)| parcel).collect();
+        let found: Vec<_> = self
+            .taken
+            .extract_if(.., |(_, parcel)| settled.contains(&Arc::as_ptr(parcel)))
+            .map(|(_, parcel)| parcel)
+            .collect();
         found.iter().for_each(|parcel| self.count_out(parcel));
         found
     }
 
+    /// Puts parcels that were handed out back at the front of their queues.
+    pub fn give_back(&mut self, parcels: Vec<Arc<Parcel>>, now: u64) {
+        for parcel in parcels.into_iter().rev() {
+            let Some(index) = self
+                .taken
+                .iter()
+                .rposition(|(_, taken)| Arc::ptr_eq(taken, &parcel))
+            else {
+                continue;
+            };
+            let (ticket, _) = self.taken.remove(index);
+            self.count_out(&parcel);
+            let parcel = Arc::unwrap_or_clone(parcel);
+            self.count_in(&parcel);
+            self.queues[parcel.label.class as usize].push_front(Waiting {
+                ticket,
+                since: now,
+                parcel,
+            });
+        }
+    }
+
     /// The parcels that were handed out and are not settled.
     pub fn taken(&self) -> Vec<Arc<Parcel>> {
-        self.taken.iter().map(|(_, parcel)| Arc::clone(parcel)).collect()
+        self.taken
+            .iter()
+            .map(|(_, parcel)| Arc::clone(parcel))
+            .collect()
     }
 
     /// Lets `change` shrink the waiting parcels of a class, oldest first, until it says to stop.
@@ -100,13 +135,21 @@ impl Outgoing {
 
     /// Whether every parcel up to `ticket` is settled.
     pub fn is_settled_up_to(&self, ticket: u64) -> bool {
-        let fronts = self.queues.iter().filter_map(|queue| Some(queue.front()?.ticket));
-        fronts.chain(self.taken.iter().map(|(ticket, _)| *ticket)).all(|unsettled| unsettled > ticket)
+        let fronts = self
+            .queues
+            .iter()
+            .filter_map(|queue| Some(queue.front()?.ticket));
+        fronts
+            .chain(self.taken.iter().map(|(ticket, _)| *ticket))
+            .all(|unsettled| unsettled > ticket)
     }
 
     /// When the parcel that has waited longest to be handed out was queued.
     pub fn waiting_since(&self) -> Option<u64> {
-        self.queues.iter().filter_map(|queue| Some(queue.front()?.since)).min()
+        self.queues
+            .iter()
+            .filter_map(|queue| Some(queue.front()?.since))
+            .min()
     }
 
     /// The bytes of all unsettled parcels.

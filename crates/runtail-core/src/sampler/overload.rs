@@ -64,22 +64,33 @@ impl Sampler {
             if lot.journaled > 0 && self.feed.has_written(lot) {
                 lot.records = lot.records[lot.journaled..].to_vec();
                 lot.spilled += std::mem::take(&mut lot.journaled);
+                lot.spilled_entries = lot.entries;
                 if lot.spilled > LARGEST_SPILLED_RUN {
                     too_large.push(trace.id);
                 }
                 let bytes = trace.footprint();
-                self.held_bytes = self.held_bytes + bytes - std::mem::replace(&mut trace.counted_bytes, bytes);
+                self.held_bytes =
+                    self.held_bytes + bytes - std::mem::replace(&mut trace.counted_bytes, bytes);
             }
         }
-        too_large.into_iter().for_each(|trace_id| drop(self.update(trace_id, Self::export_unjudged)));
+        for trace_id in too_large {
+            self.update(trace_id, Self::export_unjudged);
+        }
         self.held_after_spill = self.held_bytes;
     }
 
     /// Exports the open traces with the most bytes until the rest come to `target`.
     fn export_early(&mut self, target: usize) {
-        let mut largest: Vec<(usize, TraceId)> = self.traces.values().filter(|trace| !trace.lot.records.is_empty()).map(|trace| (trace.lot.records.capacity(), trace.id)).collect();
+        let mut largest: Vec<(usize, TraceId)> = self
+            .traces
+            .values()
+            .filter(|trace| !trace.lot.records.is_empty())
+            .map(|trace| (trace.lot.records.capacity(), trace.id))
+            .collect();
         largest.sort_unstable_by_key(|(bytes, _)| *bytes);
-        while self.held_bytes > target && let Some((_, trace_id)) = largest.pop() {
+        while self.held_bytes > target
+            && let Some((_, trace_id)) = largest.pop()
+        {
             self.update(trace_id, Self::export_unjudged);
         }
     }
@@ -87,7 +98,13 @@ impl Sampler {
     fn export_unjudged(&mut self, trace: &mut Trace) {
         if trace.is_run && trace.streaming().is_none() && self.config.mode != Mode::Off {
             let reason = Reason::new(Cause::Overload, "exported unjudged, for lack of memory");
-            self.start_streaming(trace, Verdict { reasons: vec![reason], weight: 0.0 });
+            self.start_streaming(
+                trace,
+                Verdict {
+                    reasons: vec![reason],
+                    weight: 0.0,
+                },
+            );
         }
         self.look_at(trace, true);
     }
@@ -115,13 +132,20 @@ impl Sampler {
                 return;
             }
             self.outgoing.shrink(class, |parcel| {
-                let (bytes, spans, had_content) = (parcel.footprint(), parcel.label.spans, parcel.has_content);
+                let (bytes, spans, had_content) =
+                    (parcel.footprint(), parcel.label.spans, parcel.has_content);
                 change(parcel, &self.config.mapping);
                 self.counters.runs_without_content += u64::from(had_content && !parcel.has_content);
                 self.counters.lose(Loss::Memory, spans - parcel.label.spans);
                 // The part of a streaming run that carries the verdict comes later, and must own up to this.
-                if let Some(trace) = self.traces.get_mut(&parcel.trace_id).filter(|_| parcel.label.stamp.is_none()) {
-                    trace.lost = trace.lost.saturating_add((spans - parcel.label.spans) as u32);
+                if let Some(trace) = self
+                    .traces
+                    .get_mut(&parcel.trace_id)
+                    .filter(|_| parcel.label.stamp.is_none())
+                {
+                    trace.lost = trace
+                        .lost
+                        .saturating_add((spans - parcel.label.spans) as u32);
                 }
                 let left = if parcel.label.spans == 0 {
                     self.feed.note_parcel_settled(parcel);
@@ -138,30 +162,58 @@ impl Sampler {
     /// With too many open traces even to keep track of, the oldest are let through unjudged. Their later
     /// spans follow as they end.
     fn forget_oldest_traces(&mut self, target: usize) {
-        while self.footprint() - self.outgoing.bytes() > target && let Some(visit) = self.visits.pop_front() {
-            let Some(mut trace) = self.is_current(&visit).then(|| self.remove(visit.trace_id)).flatten() else { continue };
+        while self.footprint() - self.outgoing.bytes() > target
+            && let Some(visit) = self.visits.pop_front()
+        {
+            let Some(mut trace) = self
+                .is_current(&visit)
+                .then(|| self.remove(visit.trace_id))
+                .flatten()
+            else {
+                continue;
+            };
             self.export_unjudged(&mut trace);
             self.feed.note_settled(trace.id, &trace.lot);
             if let Some(passage) = trace.streaming() {
-                let span_id = trace.open.iter().min_by_key(|span| span.start).map_or(SpanId::INVALID, |span| span.id);
-                self.fates.insert(trace.id, Fate { span_id, kept: Some(passage) }, 0);
+                let span_id = trace
+                    .open
+                    .iter()
+                    .min_by_key(|span| span.start)
+                    .map_or(SpanId::INVALID, |span| span.id);
+                self.fates.insert(
+                    trace.id,
+                    Fate {
+                        span_id,
+                        kept: Some(passage),
+                    },
+                    0,
+                );
             }
         }
     }
 }
 
 fn strip(parcel: &mut Parcel, mapping: &Mapping) {
-    if parcel.has_content && !parcel.spilled {
+    if parcel.has_content && parcel.spilled_entries == 0 {
         parcel.records = records::rewrite(&parcel.records, false, |span, out| {
-            let stripped = SpanView::parse(span.bytes).ok().and_then(|view| without_content(mapping, &view));
-            SpanRecord { bytes: stripped.as_deref().unwrap_or(span.bytes), ..span }.put(out, &[]);
+            let stripped = SpanView::parse(span.bytes)
+                .ok()
+                .and_then(|view| without_content(mapping, &view));
+            SpanRecord {
+                bytes: stripped.as_deref().unwrap_or(span.bytes),
+                ..span
+            }
+            .put(out, &[]);
         });
         parcel.has_content = false;
     }
 }
 
 fn thin(parcel: &mut Parcel, _: &Mapping) {
-    if parcel.spilled || records::read(&parcel.records).all(|(record, _)| !matches!(record, records::Record::Span(span) if !span.vital)) {
+    if parcel.spilled_entries > 0
+        || records::read(&parcel.records)
+            .all(|(record, _)| !matches!(record, records::Record::Span(span) if !span.vital))
+    {
         return;
     }
     let mut given_up = 0;

@@ -32,7 +32,11 @@ pub struct Flag {
 impl Flag {
     /// A flag with only a reason.
     pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), score: None, comment: None }
+        Self {
+            reason: reason.into(),
+            score: None,
+            comment: None,
+        }
     }
 
     /// Adds a rating.
@@ -53,8 +57,12 @@ impl Flag {
         let mut fields = Vec::new();
         let mut span = SpanWriter(&mut fields);
         span.text(runtail_mapping::keys::FLAG, &self.reason);
-        self.score.inspect(|&score| drop(span.value(keys::FLAG_SCORE, score)));
-        self.comment.as_ref().inspect(|comment| drop(span.text(keys::FLAG_COMMENT, comment)));
+        if let Some(score) = self.score {
+            span.value(keys::FLAG_SCORE, score);
+        }
+        if let Some(comment) = &self.comment {
+            span.text(keys::FLAG_COMMENT, comment);
+        }
         fields
     }
 
@@ -127,10 +135,16 @@ impl Sampler {
     /// look in the journal, and then call [`handle_late_flag`](Self::handle_late_flag).
     pub fn handle_flag(&mut self, trace_id: TraceId, flag: &Flag) -> Option<Flagged> {
         if let Some(trace) = self.traces.get(&trace_id) {
-            let oldest = trace.open.iter().min_by_key(|span| span.start).map(|span| span.id);
+            let oldest = trace
+                .open
+                .iter()
+                .min_by_key(|span| span.start)
+                .map(|span| span.id);
             let earlier = trace.earlier().map(|fate| fate.span_id);
             let (parent_id, now) = (earlier.or(oldest).unwrap_or(SpanId::INVALID), self.now);
-            self.update(trace_id, |sampler, trace| sampler.add_verdict_span(trace, parent_id, now, &flag.fields()));
+            self.update(trace_id, |sampler, trace| {
+                sampler.add_verdict_span(trace, parent_id, now, &flag.fields())
+            });
             self.handle_keep(trace_id, flag.to_reason());
             return Some(Flagged::Open);
         }
@@ -143,15 +157,39 @@ impl Sampler {
     /// the journal has for the run, if it has one.
     pub fn handle_late_flag(&mut self, trace_id: TraceId, flag: &Flag, label: Option<&Label>) {
         let fate = self.fates.get(&trace_id);
-        let parent_id = fate.map(|fate| fate.span_id).or(label.and_then(|label| Some(label.stamp.as_ref()?.0)));
-        let weighting = fate.and_then(|fate| Some(fate.kept?.weighting)).or(label.map(|label| label.weighting));
+        let parent_id = fate
+            .map(|fate| fate.span_id)
+            .or(label.and_then(|label| Some(label.stamp.as_ref()?.0)));
+        let weighting = fate
+            .and_then(|fate| Some(fate.kept?.weighting))
+            .or(label.map(|label| label.weighting));
         let mut fields = flag.fields();
-        stamps::verdict(&mut fields, &Verdict { reasons: vec![flag.to_reason()], weight: 0.0 }, Mode::On);
-        let (_, span) = stamps::verdict_span(trace_id, parent_id.unwrap_or(SpanId::INVALID), self.now, &fields);
+        stamps::verdict(
+            &mut fields,
+            &Verdict {
+                reasons: vec![flag.to_reason()],
+                weight: 0.0,
+            },
+            Mode::On,
+        );
+        let (_, span) = stamps::verdict_span(
+            trace_id,
+            parent_id.unwrap_or(SpanId::INVALID),
+            self.now,
+            &fields,
+        );
         let mut records = Vec::new();
-        SpanRecord { origin: 0, vital: true, bytes: &span }.put(&mut records, &[]);
+        SpanRecord {
+            origin: 0,
+            vital: true,
+            bytes: &span,
+        }
+        .put(&mut records, &[]);
         let label = Label::new(Class::Urgent, weighting.unwrap_or(Weighting::Zero), true);
-        let parcel = Parcel { origins: vec![Arc::clone(&self.own_origin)], ..Parcel::from_records(trace_id, label, records) };
+        let parcel = Parcel {
+            origins: vec![Arc::clone(&self.own_origin)],
+            ..Parcel::from_records(trace_id, label, records)
+        };
         self.counters.spans_made += 1;
         self.outgoing.push(parcel, self.now);
         self.enforce_memory_limit();
@@ -159,15 +197,35 @@ impl Sampler {
 
     /// A dropped run was brought back, so its later spans are to follow it.
     pub fn handle_revived(&mut self, trace_id: TraceId, label: &Label) {
-        let passage = Passage { class: Class::Urgent, weighting: Weighting::Zero, with_content: true };
-        let span_id = label.stamp.as_ref().map_or(SpanId::INVALID, |(span_id, _)| *span_id);
-        self.fates.insert(trace_id, Fate { span_id, kept: Some(passage) }, 0);
+        let passage = Passage {
+            class: Class::Urgent,
+            weighting: Weighting::Zero,
+            with_content: true,
+        };
+        let span_id = label
+            .stamp
+            .as_ref()
+            .map_or(SpanId::INVALID, |(span_id, _)| *span_id);
+        self.fates.insert(
+            trace_id,
+            Fate {
+                span_id,
+                kept: Some(passage),
+            },
+            0,
+        );
         self.counters.runs_revived += 1;
     }
 
     /// Judges a run that a dead process left open, from its records and the payloads of its `Open`
     /// entries in order, and gives what is to be exported.
-    pub fn handle_crashed(&mut self, reader: &Reader, trace_id: TraceId, finished: Vec<u8>, sketches: &[Vec<u8>]) -> Option<Parcel> {
+    pub fn handle_crashed(
+        &mut self,
+        reader: &Reader,
+        trace_id: TraceId,
+        finished: Vec<u8>,
+        sketches: &[Vec<u8>],
+    ) -> Option<Parcel> {
         let mut tally = Tally::of_unique_spans(trace_id);
         let mut ended = HashSet::default();
         let (mut last_sign_of_life, mut trace_state) = (0, String::new());
@@ -178,13 +236,28 @@ impl Sampler {
         });
         let mut open = HashMap::default();
         let mut origins = Origins::default();
-        for (record, _) in sketches.iter().flat_map(|payload| records::read(payload.get(1..).unwrap_or_default())) {
+        for (record, _) in sketches
+            .iter()
+            .flat_map(|payload| records::read(payload.get(1..).unwrap_or_default()))
+        {
             match record {
                 Record::Origin(index, origin) => origins.define(index, origin),
                 Record::Span(sketch) => {
-                    let Some(span) = SpanView::parse(sketch.bytes).ok().filter(|span| !ended.contains(&span.span_id)) else { continue };
+                    let Some(span) = SpanView::parse(sketch.bytes)
+                        .ok()
+                        .filter(|span| !ended.contains(&span.span_id))
+                    else {
+                        continue;
+                    };
                     last_sign_of_life = span.start.max(last_sign_of_life);
-                    open.insert(span.span_id, (origins.get(sketch.origin), span.start, sketch.bytes.to_vec()));
+                    open.insert(
+                        span.span_id,
+                        (
+                            origins.get(sketch.origin),
+                            span.start,
+                            sketch.bytes.to_vec(),
+                        ),
+                    );
                 }
                 Record::Message(_) | Record::Conversation(_) => {}
             }
@@ -192,14 +265,29 @@ impl Sampler {
         if ended.is_empty() && open.is_empty() {
             return None;
         }
-        let head = SpanHead { trace_id, span_id: SpanId::INVALID, parent_id: SpanId::INVALID, start: 0, end: 0, flags: FLAG_SAMPLED, serves: false };
+        let head = SpanHead {
+            trace_id,
+            span_id: SpanId::INVALID,
+            parent_id: SpanId::INVALID,
+            start: 0,
+            end: 0,
+            flags: FLAG_SAMPLED,
+            serves: false,
+        };
         let mut trace = self.begin(&head, &trace_state);
         trace.extras = None;
         trace.extras().partial = sketches.iter().any(|payload| payload.first() == Some(&1));
-        (trace.tally, trace.lot.spans, trace.lot.records, trace.lot.has_content) = (Some(Box::new(tally)), ended.len() as u32, finished, true);
+        (
+            trace.tally,
+            trace.lot.spans,
+            trace.lot.records,
+            trace.lot.has_content,
+        ) = (Some(Box::new(tally)), ended.len() as u32, finished, true);
         self.counters.spans_seen += ended.len() as u64;
         // The stand-ins number their origins afresh.
-        open.values().for_each(|(origin, ..)| drop(trace.origin_number(origin)));
+        for (origin, ..) in open.values() {
+            trace.origin_number(origin);
+        }
         records::put_origins(&mut trace.lot.records, &trace.origins);
         for (origin, start, mut span) in open.into_values() {
             stamps::end_sketch(&mut span, start, last_sign_of_life, Termination::Crashed);
@@ -207,34 +295,62 @@ impl Sampler {
             self.add_stand_in(&mut trace, origin, &span, Termination::Crashed, true);
         }
         if self.config.source != Source::Processor || trace.origins.is_empty() {
-            trace.add_reason(Reason::new(Cause::Incomplete, "it was undecided when its process died"));
+            trace.add_reason(Reason::new(
+                Cause::Incomplete,
+                "it was undecided when its process died",
+            ));
         }
         // The caller stores the parcel, so neither the queue nor the journal is to hear of it.
         let queue = std::mem::take(&mut self.outgoing);
         self.decide(&mut trace);
-        std::mem::replace(&mut self.outgoing, queue).take_next().map(Arc::unwrap_or_clone)
+        std::mem::replace(&mut self.outgoing, queue)
+            .take_next()
+            .map(Arc::unwrap_or_clone)
     }
 }
 
 impl Revival {
     /// Gives a dropped lot that was read back its reasons and totals.
     pub fn stamp(&self, reader: &Reader, parcel: &mut Parcel) {
-        let Some((_, fields)) = &mut parcel.label.stamp else { return };
+        let Some((_, fields)) = &mut parcel.label.stamp else {
+            return;
+        };
         let mut tally = Tally::of_unique_spans(self.trace_id);
         add_records(&mut tally, reader, &parcel.records, |_| {});
-        stamps::verdict(fields, &Verdict { reasons: self.reasons.clone(), weight: 0.0 }, Mode::On);
+        stamps::verdict(
+            fields,
+            &Verdict {
+                reasons: self.reasons.clone(),
+                weight: 0.0,
+            },
+            Mode::On,
+        );
         stamps::totals(fields, &tally.summary(Ending::Seen));
     }
 }
 
-fn add_records(tally: &mut Tally, reader: &Reader, stored: &[u8], mut each: impl FnMut(&SpanView<'_>)) {
+fn add_records(
+    tally: &mut Tally,
+    reader: &Reader,
+    stored: &[u8],
+    mut each: impl FnMut(&SpanView<'_>),
+) {
     let mut origins = Origins::default();
     for (record, _) in records::read(stored) {
         match record {
             Record::Origin(index, origin) => origins.define(index, origin),
             Record::Span(record) => {
-                let Ok(span) = SpanView::parse(record.bytes) else { continue };
-                tally.add(&reader.read(&span, &origins.get(record.origin), &reader.mapping.read(&span)), span.name());
+                let Ok(span) = SpanView::parse(record.bytes) else {
+                    continue;
+                };
+                tally.add(
+                    &reader.read(
+                        &span,
+                        &origins.get(record.origin),
+                        &reader.mapping.read(&span),
+                    ),
+                    span.name(),
+                );
                 each(&span);
             }
             Record::Message(_) | Record::Conversation(_) => {}

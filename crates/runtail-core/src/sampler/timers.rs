@@ -32,14 +32,24 @@ pub(super) struct Visit {
 impl Sampler {
     pub(super) fn schedule_visit(&mut self, trace_id: TraceId, serial: u64) {
         // Visits to traces that are over would otherwise pile up for a second.
-        while self.visits.back().is_some_and(|last| !self.is_current(last)) {
+        while self
+            .visits
+            .back()
+            .is_some_and(|last| !self.is_current(last))
+        {
             self.visits.pop_back();
         }
-        self.visits.push_back(Visit { trace_id, due: self.now.saturating_add(SECOND), serial });
+        self.visits.push_back(Visit {
+            trace_id,
+            due: self.now.saturating_add(SECOND),
+            serial,
+        });
     }
 
     pub(super) fn is_current(&self, visit: &Visit) -> bool {
-        self.traces.get(&visit.trace_id).is_some_and(|trace| trace.serial == visit.serial)
+        self.traces
+            .get(&visit.trace_id)
+            .is_some_and(|trace| trace.serial == visit.serial)
     }
 
     /// Moves the clock on to `now`, in Unix nanoseconds. Says whether to call again at once.
@@ -53,10 +63,20 @@ impl Sampler {
                 }
                 return false;
             };
-            let Some(trace) = self.traces.get(&visit.trace_id).filter(|trace| trace.serial == visit.serial) else { continue };
+            let Some(trace) = self
+                .traces
+                .get(&visit.trace_id)
+                .filter(|trace| trace.serial == visit.serial)
+            else {
+                continue;
+            };
             let quiet_for = self.now - trace.last_seen;
             let is_over = match self.config.source {
-                Source::Receiver { grace } if trace.root_ended || trace.earlier().is_some() && !trace.has_calls() => quiet_for >= nanos(grace),
+                Source::Receiver { grace }
+                    if trace.root_ended || trace.earlier().is_some() && !trace.has_calls() =>
+                {
+                    quiet_for >= nanos(grace)
+                }
                 Source::Receiver { .. } if !trace.is_run => quiet_for >= ORDINARY_WAIT,
                 Source::Processor if trace.open.is_empty() => true,
                 _ => quiet_for >= self.config.idle,
@@ -64,7 +84,9 @@ impl Sampler {
             if is_over {
                 self.handle_trace_end(visit.trace_id);
             } else {
-                self.update(visit.trace_id, |sampler, trace| sampler.look_at(trace, false));
+                self.update(visit.trace_id, |sampler, trace| {
+                    sampler.look_at(trace, false)
+                });
                 visit.due = self.now.saturating_add(SECOND);
                 self.visits.push_back(visit);
             }
@@ -103,7 +125,11 @@ impl Sampler {
         let spans = trace.tally.as_ref().map_or(0, |tally| tally.len());
         // A check takes time in proportion to the run, so a long one is checked less often.
         let (checked_at, checked_spans) = trace.checked;
-        let pause = if spans == checked_spans as usize { 10 * SECOND } else { spans as u64 * (SECOND / 1000) };
+        let pause = if spans == checked_spans as usize {
+            10 * SECOND
+        } else {
+            spans as u64 * (SECOND / 1000)
+        };
         if trace.streaming().is_none() && (pressing || self.now - checked_at >= pause) {
             trace.checked = (self.now, spans as u32);
             self.start_streaming_if_certain(trace);
@@ -120,8 +146,13 @@ impl Sampler {
 
     fn start_streaming_if_certain(&mut self, trace: &mut Trace) {
         let plain_spans = plain_open_spans(&trace.open);
-        let mut run = trace.tally(self.config.source).summary(Ending::NotYet(&plain_spans));
-        let agents = trace.open.iter().filter(|span| span.role == Some(SpanRole::Agent) && !span.subject.is_empty());
+        let mut run = trace
+            .tally(self.config.source)
+            .summary(Ending::NotYet(&plain_spans));
+        let agents = trace
+            .open
+            .iter()
+            .filter(|span| span.role == Some(SpanRole::Agent) && !span.subject.is_empty());
         if let Some(agent) = agents.min_by_key(|span| span.start) {
             run.agent = agent.subject.to_string();
         }
@@ -133,7 +164,11 @@ impl Sampler {
         if age >= LONGEST_HOLD {
             verdict.add(Reason::new(Cause::DurationOver, "open for over a day"));
         }
-        trace.extras.iter().flat_map(|extras| &extras.reasons).for_each(|reason| verdict.add(reason.clone()));
+        trace
+            .extras
+            .iter()
+            .flat_map(|extras| &extras.reasons)
+            .for_each(|reason| verdict.add(reason.clone()));
         let follows_kept_run = trace.earlier().is_some_and(|fate| fate.kept.is_some());
         if verdict.is_kept() || follows_kept_run {
             self.start_streaming(trace, verdict);
@@ -143,7 +178,10 @@ impl Sampler {
 
 /// The open local roots that are known to be no agent and no call.
 fn plain_open_spans(open: &OpenSpans) -> Vec<SpanId> {
-    open.iter().filter(|span| span.role == Some(SpanRole::Other)).map(|span| span.id).collect()
+    open.iter()
+        .filter(|span| span.role == Some(SpanRole::Other))
+        .map(|span| span.id)
+        .collect()
 }
 
 impl Trace {

@@ -50,6 +50,8 @@ pub(super) struct Lot {
     pub(super) round: u32,
     /// Bytes that were taken off the front of `records`, and are only in the journal.
     pub(super) spilled: usize,
+    /// How many of its entries those bytes are in.
+    pub(super) spilled_entries: u32,
     pub(super) has_content: bool,
 }
 
@@ -121,22 +123,36 @@ impl Trace {
         /// A trace through more services than this lists some of them twice.
         const SEARCHED: usize = 64;
         let mut known = self.origins.iter().enumerate().rev().take(SEARCHED);
-        known.find(|(_, known)| *known == origin).map(|(number, _)| number).unwrap_or_else(|| {
-            self.origins.push(Arc::clone(origin));
-            self.origins.len() - 1
-        })
+        known
+            .find(|(_, known)| *known == origin)
+            .map(|(number, _)| number)
+            .unwrap_or_else(|| {
+                self.origins.push(Arc::clone(origin));
+                self.origins.len() - 1
+            })
     }
 
     #[inline]
     pub(super) fn footprint(&self) -> usize {
         /// The allocator's own share of the trace's several blocks, and the journal's note of it.
         const OVERHEAD: usize = 96;
-        let extras = |extras: &Extras| size_of::<Extras>() + extras.unscrubbed.iter().map(|(_, span)| span.len()).sum::<usize>();
+        let extras = |extras: &Extras| {
+            size_of::<Extras>()
+                + extras
+                    .unscrubbed
+                    .iter()
+                    .map(|(_, span)| span.len())
+                    .sum::<usize>()
+        };
         size_of::<Self>()
             + OVERHEAD
             + self.open.footprint()
             + self.lot.records.capacity()
-            + self.lot.messages.as_ref().map_or(0, |table| table.footprint())
+            + self
+                .lot
+                .messages
+                .as_ref()
+                .map_or(0, |table| table.footprint())
             + self.origins.capacity() * size_of::<Arc<Origin>>()
             + self.tally.as_ref().map_or(0, |tally| tally.footprint())
             + self.extras.as_deref().map_or(0, extras)

@@ -32,6 +32,8 @@ pub struct Settings {
     pub content: ContentSettings,
     /// What runtail may use.
     pub limits: Limits,
+    /// Where runs are kept on disk.
+    pub journal: JournalSettings,
     /// Prices by model name, which win over the built-in table.
     pub prices: BTreeMap<String, Price>,
 }
@@ -46,6 +48,7 @@ impl Default for Settings {
             keep: Keep::default(),
             content: ContentSettings::default(),
             limits: Limits::default(),
+            journal: JournalSettings::default(),
             prices: BTreeMap::new(),
         }
     }
@@ -116,7 +119,9 @@ impl Default for Keep {
     fn default() -> Self {
         use Always::{Aborted, Filtered, Incomplete, Loop, Refused, Truncated, Unresolved};
         Self {
-            always: vec![Unresolved, Aborted, Incomplete, Truncated, Refused, Filtered, Loop],
+            always: vec![
+                Unresolved, Aborted, Incomplete, Truncated, Refused, Filtered, Loop,
+            ],
             steps_over: Some(200),
             duration_over: Some(Duration::from_mins(30)),
             cost_usd_over: None,
@@ -277,7 +282,10 @@ pub struct StoreSettings {
 impl StoreSettings {
     /// A store in `dir` whose values are deleted once unused for `retention`.
     pub fn new(dir: impl Into<PathBuf>, retention: Duration) -> Self {
-        Self { dir: dir.into(), retention }
+        Self {
+            dir: dir.into(),
+            retention,
+        }
     }
 }
 
@@ -302,7 +310,32 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory: 64 << 20, disk: 1 << 30, hold: Duration::from_hours(1), idle: Duration::from_hours(6) }
+        Self {
+            memory: 64 << 20,
+            disk: 1 << 30,
+            hold: Duration::from_hours(1),
+            idle: Duration::from_hours(6),
+        }
+    }
+}
+
+/// Where runs are kept on disk, to outlive a crash or an outage and to be brought back after a drop.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct JournalSettings {
+    /// Whether there is a journal.
+    pub enabled: bool,
+    /// Its directory, in which each service gets one of its own. The default is the platform's state directory.
+    pub dir: Option<PathBuf>,
+}
+
+impl Default for JournalSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            dir: None,
+        }
     }
 }
 
@@ -322,19 +355,57 @@ impl Settings {
         const LEAST_BYTES: u64 = 1 << 20;
         let check = |holds: bool, key: &str, problem: &str| match holds {
             true => Ok(()),
-            false => Err(InvalidSetting { key: key.into(), problem: problem.into() }),
+            false => Err(InvalidSetting {
+                key: key.into(),
+                problem: problem.into(),
+            }),
         };
-        let agents = self.keep.agents.iter().map(|(name, agent)| (format!("keep.agents.{name}"), self.keep.changed_by(agent)));
-        for (table, keep) in [("keep".to_owned(), self.keep.clone())].into_iter().chain(agents) {
-            check(values::is_share(keep.suspicious), &format!("{table}.suspicious"), values::SHARE)?;
-            check(values::is_share(keep.baseline), &format!("{table}.baseline"), values::SHARE)?;
-            check(keep.cost_usd_over.is_none_or(|usd| usd >= 0.0), &format!("{table}.cost_usd_over"), "cannot be negative")?;
+        let agents = self
+            .keep
+            .agents
+            .iter()
+            .map(|(name, agent)| (format!("keep.agents.{name}"), self.keep.changed_by(agent)));
+        for (table, keep) in [("keep".to_owned(), self.keep.clone())]
+            .into_iter()
+            .chain(agents)
+        {
+            check(
+                values::is_share(keep.suspicious),
+                &format!("{table}.suspicious"),
+                values::SHARE,
+            )?;
+            check(
+                values::is_share(keep.baseline),
+                &format!("{table}.baseline"),
+                values::SHARE,
+            )?;
+            check(
+                keep.cost_usd_over.is_none_or(|usd| usd >= 0.0),
+                &format!("{table}.cost_usd_over"),
+                "cannot be negative",
+            )?;
         }
         check(!self.mapping.is_empty(), "mapping", "names no mapping")?;
-        check(self.limits.memory >= LEAST_BYTES, "limits.memory", "must be at least 1 MiB")?;
-        check(self.limits.disk >= LEAST_BYTES, "limits.disk", "must be at least 1 MiB")?;
-        check(self.limits.idle >= Duration::from_secs(1), "limits.idle", "must be at least 1s")?;
+        check(
+            self.limits.memory >= LEAST_BYTES,
+            "limits.memory",
+            "must be at least 1 MiB",
+        )?;
+        check(
+            self.limits.disk >= LEAST_BYTES,
+            "limits.disk",
+            "must be at least 1 MiB",
+        )?;
+        check(
+            self.limits.idle >= Duration::from_secs(1),
+            "limits.idle",
+            "must be at least 1s",
+        )?;
         let retention = self.content.store.as_ref().map(|store| store.retention);
-        check(retention != Some(Duration::ZERO), "content.store.retention", "cannot be zero")
+        check(
+            retention != Some(Duration::ZERO),
+            "content.store.retention",
+            "cannot be zero",
+        )
     }
 }

@@ -119,14 +119,20 @@ mod tests {
     #[test]
     fn calls_are_compared_as_json_values() {
         let same = |a, b| of_call("f", a) == of_call("f", b);
-        assert!(same(r#"{"a":1,"b":[true,null]}"#, r#" { "b": [true, null], "a": 1.0 } "#));
+        assert!(same(
+            r#"{"a":1,"b":[true,null]}"#,
+            r#" { "b": [true, null], "a": 1.0 } "#
+        ));
         assert!(same(r#""\u00e9""#, r#""é""#));
         assert!(same("not json", "not json"));
         assert!(!same(r#"{"a":1,"b":2}"#, r#"{"a":2,"b":1}"#));
         assert!(!same("[1,2]", "[2,1]"));
         assert!(!same("1", r#""1""#));
         assert!(!same("9007199254740993", "9007199254740992"));
-        assert!(!same("123456789012345678901234", "123456789012345678901235"));
+        assert!(!same(
+            "123456789012345678901234",
+            "123456789012345678901235"
+        ));
         assert!(!same("{} x", "{} y"));
         assert_ne!(of_call("f", "{}"), of_call("g", "{}"));
     }

@@ -34,10 +34,17 @@ pub(super) fn calls<T: Details>(tally: &Tally, places: &[Place]) -> Vec<Call<T>>
     let call_at = |index: usize| {
         let node = &nodes[index];
         let details = *T::all(tally).get(node.call.filter(|_| node.role == T::ROLE)?.get())?;
-        Some(Call { node: index, failed: node.failed, details })
+        Some(Call {
+            node: index,
+            failed: node.failed,
+            details,
+        })
     };
     let wrapper_of = |call: &Call<T>| {
-        places[call.node].owner.and_then(call_at).filter(|outer| outer.details.wraps(&call.details, tally))
+        places[call.node]
+            .owner
+            .and_then(call_at)
+            .filter(|outer| outer.details.wraps(&call.details, tally))
     };
     let mut calls = Vec::with_capacity(T::all(tally).len());
     calls.extend((0..nodes.len()).filter_map(call_at));
@@ -45,14 +52,21 @@ pub(super) fn calls<T: Details>(tally: &Tally, places: &[Place]) -> Vec<Call<T>>
     if calls.iter().any(|call| wrapper_of(call).is_some()) {
         unwrap_nested(&mut calls, nodes.len(), wrapper_of);
     }
-    if calls.iter().any(|call| call.details.instrumentation() != calls[0].details.instrumentation()) {
+    if calls
+        .iter()
+        .any(|call| call.details.instrumentation() != calls[0].details.instrumentation())
+    {
         calls = join_twins(calls, tally);
     }
     calls
 }
 
 /// Keeps the innermost spans. Where a wrapper holds several, as with retries, it speaks for the last.
-fn unwrap_nested<T: Details>(calls: &mut Vec<Call<T>>, node_count: usize, wrapper_of: impl Fn(&Call<T>) -> Option<Call<T>>) {
+fn unwrap_nested<T: Details>(
+    calls: &mut Vec<Call<T>>,
+    node_count: usize,
+    wrapper_of: impl Fn(&Call<T>) -> Option<Call<T>>,
+) {
     let mut wrapped = vec![0u32; node_count];
     let mut wrapped_successes = vec![0u32; node_count];
     for call in calls.iter() {
@@ -77,16 +91,22 @@ fn unwrap_nested<T: Details>(calls: &mut Vec<Call<T>>, node_count: usize, wrappe
 fn join_twins<T: Details>(calls: Vec<Call<T>>, tally: &Tally) -> Vec<Call<T>> {
     /// Twins start at about the same time, so only this many calls back are candidates.
     const NEARBY: usize = 256;
-    let overlap = |a: &Node, b: &Node| a.start < b.end && b.start < a.end || (a.start, a.end) == (b.start, b.end);
+    let overlap = |a: &Node, b: &Node| {
+        a.start < b.end && b.start < a.end || (a.start, a.end) == (b.start, b.end)
+    };
     let mut joined: Vec<(Call<T>, Vec<u32>)> = Vec::with_capacity(calls.len());
     for call in calls {
         let instrumentation = call.details.instrumentation();
-        let twin = joined.iter_mut().rev().take(NEARBY).find(|(earlier, others)| {
-            earlier.details.instrumentation() != instrumentation
-                && !others.contains(&instrumentation)
-                && overlap(&tally.nodes[earlier.node], &tally.nodes[call.node])
-                && T::is_twin(earlier, &call, tally)
-        });
+        let twin = joined
+            .iter_mut()
+            .rev()
+            .take(NEARBY)
+            .find(|(earlier, others)| {
+                earlier.details.instrumentation() != instrumentation
+                    && !others.contains(&instrumentation)
+                    && overlap(&tally.nodes[earlier.node], &tally.nodes[call.node])
+                    && T::is_twin(earlier, &call, tally)
+            });
         match twin {
             Some((earlier, others)) => {
                 earlier.details.absorb(&call.details, true);
@@ -124,7 +144,9 @@ impl Details for ModelCall {
         }
         // With no counts to compare, one span must lie within the other and agree on the rest.
         let model = |call: &Self| tally.names.get(call.request_model.or(call.served_model));
-        let same_model = model(x).zip(model(y)).is_none_or(|(x, y)| x.starts_with(y.as_str()) || y.starts_with(x.as_str()));
+        let same_model = model(x)
+            .zip(model(y))
+            .is_none_or(|(x, y)| x.starts_with(y.as_str()) || y.starts_with(x.as_str()));
         let (first, second) = (&tally.nodes[a.node], &tally.nodes[b.node]);
         let encloses = second.end <= first.end || second.start == first.start;
         a.failed == b.failed && same_model && encloses
@@ -132,12 +154,24 @@ impl Details for ModelCall {
 
     fn absorb(&mut self, other: &Self, sole: bool) {
         if sole {
-            let counts = |call: &Self| call.tokens.iter().flatten().filter(|count| count.get() > 0).count();
+            let counts = |call: &Self| {
+                call.tokens
+                    .iter()
+                    .flatten()
+                    .filter(|count| count.get() > 0)
+                    .count()
+            };
             let other_knows_more = counts(other) > counts(self);
             self.cost = match (self.cost, other.cost) {
                 (own, Cost::Unknown) | (own @ Cost::Stated(_), Cost::Priced(_)) => own,
                 (Cost::Unknown, theirs) | (Cost::Priced(_), theirs @ Cost::Stated(_)) => theirs,
-                (own, theirs) => if other_knows_more { theirs } else { own },
+                (own, theirs) => {
+                    if other_knows_more {
+                        theirs
+                    } else {
+                        own
+                    }
+                }
             };
             for (own, theirs) in self.tokens.iter_mut().zip(other.tokens) {
                 *own = own.filter(|count| count.get() > 0).or(theirs).or(*own);
@@ -149,7 +183,9 @@ impl Details for ModelCall {
         self.first_token_micros = self.first_token_micros.or(other.first_token_micros);
         self.context_bytes = self.context_bytes.or(other.context_bytes);
         self.context_window = self.context_window.or(other.context_window);
-        let telling = self.finish_reason.filter(|reason| !matches!(reason, FinishReason::Stop | FinishReason::Other));
+        let telling = self
+            .finish_reason
+            .filter(|reason| !matches!(reason, FinishReason::Stop | FinishReason::Other));
         self.finish_reason = telling.or(other.finish_reason).or(self.finish_reason);
     }
 }

@@ -31,8 +31,25 @@ impl From<&SpanView<'_>> for SpanHead {
     fn from(span: &SpanView<'_>) -> Self {
         const SERVER: u8 = 2;
         const CONSUMER: u8 = 5;
-        let SpanView { trace_id, span_id, parent_id, start, end, flags, kind, .. } = *span;
-        Self { trace_id, span_id, parent_id, start, end, flags, serves: matches!(kind, SERVER | CONSUMER) }
+        let SpanView {
+            trace_id,
+            span_id,
+            parent_id,
+            start,
+            end,
+            flags,
+            kind,
+            ..
+        } = *span;
+        Self {
+            trace_id,
+            span_id,
+            parent_id,
+            start,
+            end,
+            flags,
+            serves: matches!(kind, SERVER | CONSUMER),
+        }
     }
 }
 
@@ -66,7 +83,17 @@ impl<'a> Reading<'a> {
     /// A reading with no price, whose calls are told apart only by their stamps.
     #[inline]
     pub(crate) fn unpriced(head: SpanHead, facts: &'a Facts<'a>) -> Self {
-        Self { head, facts, price: None, lost_attributes: false, instrumentation: 0, context_window: None, call: None, result: None, called: Vec::new() }
+        Self {
+            head,
+            facts,
+            price: None,
+            lost_attributes: false,
+            instrumentation: 0,
+            context_window: None,
+            call: None,
+            result: None,
+            called: Vec::new(),
+        }
     }
 }
 
@@ -81,7 +108,12 @@ pub struct Reader {
 
 impl Reader {
     /// Prices and fingerprints a span, given the facts that [`Mapping::read`] found in it.
-    pub fn read<'a>(&self, span: &SpanView<'_>, origin: &Origin, facts: &'a Facts<'a>) -> Reading<'a> {
+    pub fn read<'a>(
+        &self,
+        span: &SpanView<'_>,
+        origin: &Origin,
+        facts: &'a Facts<'a>,
+    ) -> Reading<'a> {
         let mut reading = self.read_known(span.into(), origin, facts);
         reading.lost_attributes = span.dropped_attributes > 0 && facts.role.makes_run();
         reading
@@ -89,7 +121,12 @@ impl Reader {
 
     /// As [`read`](Self::read), for a span that is known without parsing it.
     #[inline]
-    pub fn read_known<'a>(&self, head: SpanHead, origin: &Origin, facts: &'a Facts<'a>) -> Reading<'a> {
+    pub fn read_known<'a>(
+        &self,
+        head: SpanHead,
+        origin: &Origin,
+        facts: &'a Facts<'a>,
+    ) -> Reading<'a> {
         let mut reading = Reading::unpriced(head, facts);
         if !facts.role.makes_run() {
             return reading;
@@ -98,7 +135,11 @@ impl Reader {
         if facts.role == SpanRole::Tool {
             reading.call = call_fingerprint(&facts.tool);
             reading.result = facts.tool_result.as_deref().map(fingerprint::of_text);
-        } else if let Some(model) = facts.response_model.as_deref().or(facts.request_model.as_deref()) {
+        } else if let Some(model) = facts
+            .response_model
+            .as_deref()
+            .or(facts.request_model.as_deref())
+        {
             let provider = facts.provider.as_deref();
             if !facts.usage.is_unknown() {
                 reading.context_window = self.prices.context_window(provider, model);
@@ -109,12 +150,18 @@ impl Reader {
         }
         if facts.role == SpanRole::Model {
             // Inverted, so that running a call is not a repeat of asking for it.
-            reading.called = facts.called.iter().map(|call| call_fingerprint(call).map(|hash| !hash)).collect();
+            reading.called = facts
+                .called
+                .iter()
+                .map(|call| call_fingerprint(call).map(|hash| !hash))
+                .collect();
         }
         reading
     }
 }
 
 fn call_fingerprint(call: &CalledTool<'_>) -> Option<u64> {
-    call.arguments.as_deref().map(|arguments| fingerprint::of_call(&call.name, arguments))
+    call.arguments
+        .as_deref()
+        .map(|arguments| fingerprint::of_call(&call.name, arguments))
 }

@@ -8,7 +8,8 @@ use compact_str::CompactString;
 use foldhash::{HashMap, HashSet};
 use opentelemetry::{SpanId, TraceId};
 use runtail_mapping::{
-    CalledTool, DecisionKind, Facts, FinishReason, Occurrence, SpanRole, Termination, ToolOutcome, Usage, keys,
+    CalledTool, DecisionKind, Facts, FinishReason, Occurrence, SpanRole, Termination, ToolOutcome,
+    Usage, keys,
 };
 
 use super::{Reading, RunSummary, fingerprint};
@@ -118,7 +119,13 @@ impl Cost {
 impl ModelCall {
     pub(super) fn usage(&self) -> Usage {
         let [input, output, cache_read, cache_write, reasoning] = self.tokens.map(value);
-        Usage { input, output, cache_read, cache_write, reasoning }
+        Usage {
+            input,
+            output,
+            cache_read,
+            cache_write,
+            reasoning,
+        }
     }
 
     pub(super) fn has_usage(&self) -> bool {
@@ -171,9 +178,17 @@ impl Names {
     fn add(&mut self, text: Option<&str>) -> Option<Index> {
         let text = text.filter(|text| !text.is_empty())?;
         let text = &text[..text.floor_char_boundary(Self::MAX_LEN)];
-        let known = self.texts.iter().take(Self::SEARCHED).position(|known| known == text);
+        let known = self
+            .texts
+            .iter()
+            .take(Self::SEARCHED)
+            .position(|known| known == text);
         Index::new(known.unwrap_or_else(|| {
-            self.heap_len += if text.len() > size_of::<CompactString>() { text.len() } else { 0 };
+            self.heap_len += if text.len() > size_of::<CompactString>() {
+                text.len()
+            } else {
+                0
+            };
             self.texts.push(text.into());
             self.texts.len() - 1
         }))
@@ -210,7 +225,10 @@ impl RepeatStamps {
             }
         }
         if facts.called.iter().any(|call| call.occurrence.is_none()) && !self.called.is_empty() {
-            span.texts(keys::CALLED_TOOLS, facts.called.iter().map(|call| &call.name));
+            span.texts(
+                keys::CALLED_TOOLS,
+                facts.called.iter().map(|call| &call.name),
+            );
             span.texts(keys::CALLED_REPEAT_OF, self.called.iter().map(hex));
         }
     }
@@ -219,7 +237,10 @@ impl RepeatStamps {
 impl Tally {
     /// A tally that counts a span once, however often it is delivered.
     pub fn new(trace_id: TraceId) -> Self {
-        Self { seen: Some(Box::default()), ..Self::of_unique_spans(trace_id) }
+        Self {
+            seen: Some(Box::default()),
+            ..Self::of_unique_spans(trace_id)
+        }
     }
 
     /// A tally for a source that never delivers a span twice.
@@ -244,7 +265,11 @@ impl Tally {
     /// Adds a span, whose name stands in for the agent's if it is a root. Gives nothing for a span seen before.
     pub fn add(&mut self, span: &Reading<'_>, name: &str) -> Option<RepeatStamps> {
         let Reading { head, facts, .. } = *span;
-        if self.seen.as_mut().is_some_and(|seen| !seen.insert(head.span_id)) {
+        if self
+            .seen
+            .as_mut()
+            .is_some_and(|seen| !seen.insert(head.span_id))
+        {
             return None;
         }
         let mut stamps = RepeatStamps::default();
@@ -266,7 +291,8 @@ impl Tally {
             Parent::Unknown
         };
         self.add_notes(facts, (parent == Parent::Outside).then_some(name));
-        self.decisions.extend(facts.decisions.iter().map(|&kind| (head.span_id, kind)));
+        self.decisions
+            .extend(facts.decisions.iter().map(|&kind| (head.span_id, kind)));
         self.uncertain |= span.lost_attributes;
         self.nodes.push(Node {
             id: head.span_id,
@@ -284,16 +310,29 @@ impl Tally {
 
     fn add_model_call(&mut self, span: &Reading<'_>) -> Option<Index> {
         let facts = span.facts;
-        let Usage { input, output, cache_read, cache_write, reasoning } = facts.usage;
+        let Usage {
+            input,
+            output,
+            cache_read,
+            cache_write,
+            reasoning,
+        } = facts.usage;
         let stated = facts.cost_usd.filter(|usd| usd.is_finite() && *usd >= 0.0);
         self.models.push(ModelCall {
             tokens: [input, output, cache_read, cache_write, reasoning].map(count),
-            cost: stated.map(Cost::Stated).or(span.price.map(Cost::Priced)).unwrap_or(Cost::Unknown),
+            cost: stated
+                .map(Cost::Stated)
+                .or(span.price.map(Cost::Priced))
+                .unwrap_or(Cost::Unknown),
             instrumentation: span.instrumentation,
             response_id: short_hash(facts.response_id.as_deref()),
             request_model: self.names.add(facts.request_model.as_deref()),
             served_model: self.names.add(facts.response_model.as_deref()),
-            first_token_micros: count(facts.time_to_first_token.map(|time| time.as_micros() as u64)),
+            first_token_micros: count(
+                facts
+                    .time_to_first_token
+                    .map(|time| time.as_micros() as u64),
+            ),
             context_bytes: count(facts.context_bytes),
             context_window: count(span.context_window),
             finish_reason: facts.finish_reason,
@@ -303,7 +342,8 @@ impl Tally {
 
     fn add_tool_run(&mut self, span: &Reading<'_>, stamps: &mut RepeatStamps) -> Option<Index> {
         let facts = span.facts;
-        let (occurrence, same_result) = self.recall(&facts.tool, span.call, span.result, id_of(span));
+        let (occurrence, same_result) =
+            self.recall(&facts.tool, span.call, span.result, id_of(span));
         if facts.tool.occurrence.is_none() && span.call.is_some() {
             stamps.tool = Some((occurrence, same_result));
         }
@@ -337,26 +377,40 @@ impl Tally {
     }
 
     /// Whether a call was made before, and if so whether it got the same result the last time.
-    fn recall(&mut self, call: &CalledTool<'_>, hash: Option<u64>, result: Option<u64>, own_id: u64) -> (Occurrence, Option<bool>) {
+    fn recall(
+        &mut self,
+        call: &CalledTool<'_>,
+        hash: Option<u64>,
+        result: Option<u64>,
+        own_id: u64,
+    ) -> (Occurrence, Option<bool>) {
         let result = result.map(|hash| NonZeroU32::MIN | hash as u32);
         match (call.occurrence, hash.map(|hash| self.calls.entry(hash))) {
             (Some(stamped), _) => (stamped, None),
             (None, None) => (Occurrence::First, None),
             (None, Some(Entry::Vacant(slot))) => {
-                slot.insert(EarlierCall { identity: own_id, result });
+                slot.insert(EarlierCall {
+                    identity: own_id,
+                    result,
+                });
                 (Occurrence::First, None)
             }
             (None, Some(Entry::Occupied(slot))) => {
                 let earlier = slot.into_mut();
                 let before = std::mem::replace(&mut earlier.result, result);
-                (Occurrence::RepeatOf(earlier.identity), before.zip(result).map(|(a, b)| a == b))
+                (
+                    Occurrence::RepeatOf(earlier.identity),
+                    before.zip(result).map(|(a, b)| a == b),
+                )
             }
         }
     }
 
     fn add_notes(&mut self, facts: &Facts<'_>, root_name: Option<&str>) {
-        let describes_run = facts.role == SpanRole::Agent || root_name.is_some() || self.notes.is_empty();
-        let adds_something = facts.flag.is_some() || facts.resolved.is_some() || !facts.tags.is_empty();
+        let describes_run =
+            facts.role == SpanRole::Agent || root_name.is_some() || self.notes.is_empty();
+        let adds_something =
+            facts.flag.is_some() || facts.resolved.is_some() || !facts.tags.is_empty();
         if !(describes_run || adds_something || facts.error_type.is_some()) {
             return;
         }
@@ -368,7 +422,12 @@ impl Tally {
             span_name: names.add(root_name),
             conversation_id: names.add(facts.conversation_id.as_deref()),
             error_type: names.add(facts.error_type.as_deref()),
-            flag: names.add(facts.flag.as_deref().map(|why| if why.is_empty() { "flagged" } else { why })),
+            flag: names.add(
+                facts
+                    .flag
+                    .as_deref()
+                    .map(|why| if why.is_empty() { "flagged" } else { why }),
+            ),
             resolved: facts.resolved,
             tags: facts.tags.iter().map(|tag| names.add(Some(tag))).collect(),
         });
@@ -381,7 +440,11 @@ impl Tally {
 
     /// Whether a span is among those added after the first `skipped`.
     pub fn has_since(&self, span_id: SpanId, skipped: usize) -> bool {
-        self.nodes.iter().skip(skipped).rev().any(|node| node.id == span_id)
+        self.nodes
+            .iter()
+            .skip(skipped)
+            .rev()
+            .any(|node| node.id == span_id)
     }
 
     /// Whether the trace has an agent invocation, a model call or a tool call.
@@ -404,7 +467,11 @@ impl Tally {
     pub fn fold(&mut self, mut so_far: RunSummary) {
         (so_far.steps, so_far.tools, so_far.invocations) = Default::default();
         let seen = self.seen.as_ref().map(|_| Box::default());
-        *self = Self { folded: Some(Box::new(so_far)), seen, ..Self::of_unique_spans(self.trace_id) };
+        *self = Self {
+            folded: Some(Box::new(so_far)),
+            seen,
+            ..Self::of_unique_spans(self.trace_id)
+        };
     }
 
     /// The bytes that the tally takes up.
@@ -413,7 +480,10 @@ impl Tally {
         fn bytes<T>(items: &Vec<T>) -> usize {
             items.capacity() * size_of::<T>()
         }
-        let seen = self.seen.as_ref().map_or(0, |seen| crate::table_footprint::<SpanId>(seen.capacity()));
+        let seen = self
+            .seen
+            .as_ref()
+            .map_or(0, |seen| crate::table_footprint::<SpanId>(seen.capacity()));
         size_of::<Self>()
             + bytes(&self.nodes)
             + bytes(&self.models)
@@ -441,5 +511,6 @@ fn identity(occurrence: Occurrence, own_id: u64) -> u64 {
 }
 
 fn short_hash(text: Option<&str>) -> Option<NonZeroU32> {
-    text.filter(|text| !text.is_empty()).map(|text| NonZeroU32::MIN | fingerprint::of_text(text) as u32)
+    text.filter(|text| !text.is_empty())
+        .map(|text| NonZeroU32::MIN | fingerprint::of_text(text) as u32)
 }

@@ -33,7 +33,9 @@ impl Judge<'_> {
         let is_outermost = |&index: &usize| self.places[index].invocation == Some(index);
         let mut agents: Vec<usize> = (0..self.nodes.len()).filter(is_outermost).collect();
         // An agent cut off from the root is someone's subagent, if any other agent is not cut off.
-        if matches!(self.ending, Ending::NotYet(_)) || agents.iter().any(|&agent| self.reaches_root(agent)) {
+        if matches!(self.ending, Ending::NotYet(_))
+            || agents.iter().any(|&agent| self.reaches_root(agent))
+        {
             agents.retain(|&agent| self.reaches_root(agent));
         }
         agents.sort_by_key(|&agent| self.nodes[agent].start);
@@ -53,32 +55,64 @@ impl Judge<'_> {
     pub(super) fn local_roots(&self) -> impl Iterator<Item = usize> {
         let mut tops = (0..self.nodes.len()).filter(|&index| self.places[index].top == index);
         // Older SDKs do not say that a parent is remote. A lone top is then taken for the root.
-        let lone_top = tops.next().filter(|&top| tops.next().is_none() && self.nodes[top].parent == Parent::Unknown);
+        let lone_top = tops
+            .next()
+            .filter(|&top| tops.next().is_none() && self.nodes[top].parent == Parent::Unknown);
         let lone_top = lone_top.filter(|_| matches!(self.ending, Ending::Inferred));
-        (0..self.nodes.len()).filter(move |&index| self.nodes[index].parent == Parent::Outside || Some(index) == lone_top)
+        (0..self.nodes.len()).filter(move |&index| {
+            self.nodes[index].parent == Parent::Outside || Some(index) == lone_top
+        })
     }
 
     /// The outcome of the invocations `agents`, whose last model call is `last_call`.
-    pub(super) fn outcome(&self, agents: &[usize], last_call: Option<(usize, bool)>, whole_trace: bool) -> Outcome {
-        let failure = |index: usize| (self.nodes[index].termination.unwrap_or(Termination::Error), Some(index));
-        let said = agents.iter().filter(|&&agent| self.nodes[agent].failed || self.nodes[agent].termination.is_some());
+    pub(super) fn outcome(
+        &self,
+        agents: &[usize],
+        last_call: Option<(usize, bool)>,
+        whole_trace: bool,
+    ) -> Outcome {
+        let failure = |index: usize| {
+            (
+                self.nodes[index].termination.unwrap_or(Termination::Error),
+                Some(index),
+            )
+        };
+        let said = agents
+            .iter()
+            .filter(|&&agent| self.nodes[agent].failed || self.nodes[agent].termination.is_some());
         let mut outcome = said.clone().map(|&agent| failure(agent)).max();
         let all_said = !agents.is_empty() && said.count() == agents.len();
-        if !all_said && outcome.is_none_or(|(termination, _)| termination == Termination::Completed) {
-            let root_failed = |&root: &usize| whole_trace && self.nodes[root].failed && !self.places[root].within_call;
+        if !all_said && outcome.is_none_or(|(termination, _)| termination == Termination::Completed)
+        {
+            let root_failed = |&root: &usize| {
+                whole_trace && self.nodes[root].failed && !self.places[root].within_call
+            };
             let last_call = last_call.filter(|_| !matches!(self.ending, Ending::NotYet(_)));
             let by_root = self.local_roots().filter(root_failed).map(failure).max();
-            outcome = by_root.or(last_call.filter(|(_, failed)| *failed).map(|(call, _)| failure(call))).or(outcome);
+            outcome = by_root
+                .or(last_call
+                    .filter(|(_, failed)| *failed)
+                    .map(|(call, _)| failure(call)))
+                .or(outcome);
         }
         let outcome = outcome.unwrap_or((Termination::Completed, None));
-        if whole_trace { outcome.max((self.unfinished(), None)) } else { outcome }
+        if whole_trace {
+            outcome.max((self.unfinished(), None))
+        } else {
+            outcome
+        }
     }
 
     fn unfinished(&self) -> Termination {
         let stand_ins = self.nodes.iter().filter_map(|node| node.termination);
-        match stand_ins.filter(|end| matches!(end, Termination::Incomplete | Termination::Crashed)).max() {
+        match stand_ins
+            .filter(|end| matches!(end, Termination::Incomplete | Termination::Crashed))
+            .max()
+        {
             Some(termination) => termination,
-            None if matches!(self.ending, Ending::Inferred) && self.top_is_missing() => Termination::Incomplete,
+            None if matches!(self.ending, Ending::Inferred) && self.top_is_missing() => {
+                Termination::Incomplete
+            }
             None => Termination::Completed,
         }
     }
@@ -87,7 +121,12 @@ impl Judge<'_> {
     fn top_is_missing(&self) -> bool {
         let mut is_root = vec![false; self.nodes.len()];
         self.local_roots().for_each(|root| is_root[root] = true);
-        let mut parts = self.nodes.iter().zip(self.places).filter(|(node, _)| node.role.makes_run());
-        !parts.clone().any(|(_, place)| is_root[place.top]) && parts.any(|(_, place)| place.invocation.is_none())
+        let mut parts = self
+            .nodes
+            .iter()
+            .zip(self.places)
+            .filter(|(node, _)| node.role.makes_run());
+        !parts.clone().any(|(_, place)| is_root[place.top])
+            && parts.any(|(_, place)| place.invocation.is_none())
     }
 }

@@ -26,12 +26,20 @@ impl Tally {
     /// The run that the spans so far describe.
     pub fn summary(&self, ending: Ending<'_>) -> RunSummary {
         let places = tree::places(&self.nodes);
-        let judge = Judge { nodes: &self.nodes, places: &places, ending };
+        let judge = Judge {
+            nodes: &self.nodes,
+            places: &places,
+            ending,
+        };
         let models = merge::calls(self, &places);
         let whole = Share {
             agents: judge.outermost_agents(),
             nodes: (0..self.nodes.len()).collect(),
-            tools: if self.tools.is_empty() { self.requested_calls(&models, &judge) } else { merge::calls(self, &places) },
+            tools: if self.tools.is_empty() {
+                self.requested_calls(&models, &judge)
+            } else {
+                merge::calls(self, &places)
+            },
             models,
             notes: self.notes.iter().collect(),
             decisions: self.decisions.iter().map(|(_, kind)| *kind).collect(),
@@ -39,7 +47,10 @@ impl Tally {
         let mut run = self.add_up(&whole, &judge, true);
         if whole.agents.len() > 1 {
             let shares = self.by_invocation(&whole, &judge);
-            run.invocations = shares.iter().map(|share| self.add_up(share, &judge, false)).collect();
+            run.invocations = shares
+                .iter()
+                .map(|share| self.add_up(share, &judge, false))
+                .collect();
         }
         if let Some(earlier) = &self.folded {
             run.add_earlier(earlier);
@@ -50,7 +61,9 @@ impl Tally {
     /// The calls that replies asked for, taken from one span of each model call.
     fn requested_calls(&self, models: &[Call<ModelCall>], judge: &Judge<'_>) -> Vec<Call<ToolRun>> {
         let asked_by = |node: usize| {
-            let first = self.requested.partition_point(|(asker, _)| (*asker as usize) < node);
+            let first = self
+                .requested
+                .partition_point(|(asker, _)| (*asker as usize) < node);
             let len = self.requested[first..].partition_point(|(asker, _)| *asker as usize == node);
             Some(&self.requested[first..first + len]).filter(|asked| !asked.is_empty())
         };
@@ -58,10 +71,17 @@ impl Tally {
         let mut last_asker = None;
         for model in models.iter().filter(|model| !model.failed) {
             let wrapper = judge.places[model.node].owner;
-            let asker = [Some(model.node), wrapper].into_iter().flatten().find(|&node| asked_by(node).is_some());
+            let asker = [Some(model.node), wrapper]
+                .into_iter()
+                .flatten()
+                .find(|&node| asked_by(node).is_some());
             if std::mem::replace(&mut last_asker, asker) != asker {
                 let asked = asker.and_then(asked_by).unwrap_or_default();
-                calls.extend(asked.iter().map(|&(_, details)| Call { node: model.node, failed: false, details }));
+                calls.extend(asked.iter().map(|&(_, details)| Call {
+                    node: model.node,
+                    failed: false,
+                    details,
+                }));
             }
         }
         calls
@@ -69,54 +89,122 @@ impl Tally {
 
     /// What lies under no outermost agent goes to the first.
     fn by_invocation<'a>(&self, whole: &Share<'a>, judge: &Judge<'_>) -> Vec<Share<'a>> {
-        let mut shares: Vec<_> = whole.agents.iter().map(|&agent| Share { agents: vec![agent], ..Share::default() }).collect();
+        let mut shares: Vec<_> = whole
+            .agents
+            .iter()
+            .map(|&agent| Share {
+                agents: vec![agent],
+                ..Share::default()
+            })
+            .collect();
         let positions: HashMap<usize, usize> = whole.agents.iter().copied().zip(0..).collect();
-        let position = |node: usize| judge.places[node].invocation.and_then(|agent| positions.get(&agent)).copied();
+        let position = |node: usize| {
+            judge.places[node]
+                .invocation
+                .and_then(|agent| positions.get(&agent))
+                .copied()
+        };
         let mut by_id = HashMap::new();
-        for (node, share) in whole.nodes.iter().filter_map(|&node| Some((node, position(node)?))) {
+        for (node, share) in whole
+            .nodes
+            .iter()
+            .filter_map(|&node| Some((node, position(node)?)))
+        {
             shares[share].nodes.push(node);
             by_id.insert(self.nodes[node].id, share);
         }
-        whole.models.iter().for_each(|call| shares[position(call.node).unwrap_or(0)].models.push(*call));
-        whole.tools.iter().for_each(|call| shares[position(call.node).unwrap_or(0)].tools.push(*call));
+        whole
+            .models
+            .iter()
+            .for_each(|call| shares[position(call.node).unwrap_or(0)].models.push(*call));
+        whole
+            .tools
+            .iter()
+            .for_each(|call| shares[position(call.node).unwrap_or(0)].tools.push(*call));
         for &notes in &whole.notes {
             if let Some(share) = position(notes.node) {
                 shares[share].notes.push(notes);
             }
         }
         for (span, kind) in &self.decisions {
-            shares[by_id.get(span).copied().unwrap_or(0)].decisions.push(*kind);
+            shares[by_id.get(span).copied().unwrap_or(0)]
+                .decisions
+                .push(*kind);
         }
         shares
     }
 
     fn add_up(&self, share: &Share<'_>, judge: &Judge<'_>, whole_trace: bool) -> RunSummary {
         let nodes = share.nodes.iter().map(|&node| &self.nodes[node]);
-        let last_call = share.models.iter().max_by_key(|call| self.nodes[call.node].end);
-        let (termination, culprit) = judge.outcome(&share.agents, last_call.map(|call| (call.node, call.failed)), whole_trace);
-        let root = whole_trace.then(|| judge.local_roots().min_by_key(|&root| self.nodes[root].start)).flatten();
+        let last_call = share
+            .models
+            .iter()
+            .max_by_key(|call| self.nodes[call.node].end);
+        let (termination, culprit) = judge.outcome(
+            &share.agents,
+            last_call.map(|call| (call.node, call.failed)),
+            whole_trace,
+        );
+        let root = whole_trace
+            .then(|| {
+                judge
+                    .local_roots()
+                    .min_by_key(|&root| self.nodes[root].start)
+            })
+            .flatten();
         let first_agent = share.agents.first().copied();
-        let anchor = if share.agents.len() == 1 { first_agent } else { root.or(first_agent) };
+        let anchor = if share.agents.len() == 1 {
+            first_agent
+        } else {
+            root.or(first_agent)
+        };
 
         let text = |index: Option<Index>| self.names.get(index).map(|name| name.to_string());
-        let notes_of = |node: Option<usize>| share.notes.iter().find(|notes| Some(notes.node) == node);
-        let leading = || [notes_of(first_agent), notes_of(root)].into_iter().flatten();
+        let notes_of =
+            |node: Option<usize>| share.notes.iter().find(|notes| Some(notes.node) == node);
+        let leading = || {
+            [notes_of(first_agent), notes_of(root)]
+                .into_iter()
+                .flatten()
+        };
         let agent = leading().find_map(|notes| notes.agent);
-        let agent = agent.or_else(|| share.notes.iter().find_map(|notes| notes.agent.filter(|_| !judge.places[notes.node].within_call)));
+        let agent = agent.or_else(|| {
+            share.notes.iter().find_map(|notes| {
+                notes
+                    .agent
+                    .filter(|_| !judge.places[notes.node].within_call)
+            })
+        });
         // A subagent does not speak for the task.
-        let of_task = || share.notes.iter().filter(|notes| !(self.nodes[notes.node].role == SpanRole::Agent && judge.places[notes.node].agent.is_some()));
+        let of_task = || {
+            share.notes.iter().filter(|notes| {
+                !(self.nodes[notes.node].role == SpanRole::Agent
+                    && judge.places[notes.node].agent.is_some())
+            })
+        };
         let tags = share.notes.iter().flat_map(|notes| &notes.tags);
 
         let mut run = RunSummary {
             trace_id: self.trace_id,
             span_id: anchor.map_or(SpanId::INVALID, |node| self.nodes[node].id),
-            agent: text(agent.or_else(|| leading().find_map(|notes| notes.span_name))).unwrap_or_else(|| "unknown".into()),
-            conversation_id: text(leading().chain(&share.notes).find_map(|notes| notes.conversation_id)),
+            agent: text(agent.or_else(|| leading().find_map(|notes| notes.span_name)))
+                .unwrap_or_else(|| "unknown".into()),
+            conversation_id: text(
+                leading()
+                    .chain(&share.notes)
+                    .find_map(|notes| notes.conversation_id),
+            ),
             tags: distinct(tags.filter_map(|&tag| text(tag)).collect()),
             termination,
             error_type: text(notes_of(culprit).and_then(|notes| notes.error_type)),
             resolved: of_task().filter_map(|notes| notes.resolved).min(),
-            flags: distinct(share.notes.iter().filter_map(|notes| text(notes.flag)).collect()),
+            flags: distinct(
+                share
+                    .notes
+                    .iter()
+                    .filter_map(|notes| text(notes.flag))
+                    .collect(),
+            ),
             request_failed: whole_trace && judge.local_roots().any(|root| self.nodes[root].failed),
             start: nodes.clone().map(|node| node.start).min().unwrap_or(0),
             end: nodes.map(|node| node.end).max().unwrap_or(0),
@@ -138,11 +226,18 @@ impl Tally {
             known_cost_usd: 0.0,
             uncertain: self.uncertain,
             decisions: Vec::new(),
-            steps: share.models.iter().map(|call| self.step(call, judge)).collect(),
+            steps: share
+                .models
+                .iter()
+                .map(|call| self.step(call, judge))
+                .collect(),
             tools: self.tool_uses(&share.tools),
             invocations: Vec::new(),
         };
-        share.decisions.iter().for_each(|&kind| run.count_decisions(kind, 1));
+        share
+            .decisions
+            .iter()
+            .for_each(|&kind| run.count_decisions(kind, 1));
         self.add_usage(&mut run, share, judge);
         run.note_repeats();
         run
@@ -153,7 +248,9 @@ impl Tally {
         let name = |index| self.names.get(index).cloned().unwrap_or_default();
         Step {
             span_id: node.id,
-            agent_span_id: judge.places[call.node].agent.map(|agent| self.nodes[agent].id),
+            agent_span_id: judge.places[call.node]
+                .agent
+                .map(|agent| self.nodes[agent].id),
             duration: Duration::from_nanos(node.end - node.start),
             time_to_first_token: value(details.first_token_micros).map(Duration::from_micros),
             usage: details.usage(),
@@ -171,14 +268,23 @@ impl Tally {
         let mut firsts = HashMap::with_capacity(calls.len());
         let uses = calls.iter().enumerate().map(|(position, call)| {
             let node = &self.nodes[call.node];
-            let repeat_of = Some(*firsts.entry(call.details.identity).or_insert(position)).filter(|&first| first != position);
+            let repeat_of = Some(*firsts.entry(call.details.identity).or_insert(position))
+                .filter(|&first| first != position);
             ToolUse {
                 span_id: node.id,
-                duration: Duration::from_nanos(if node.role == SpanRole::Tool { node.end - node.start } else { 0 }),
+                duration: Duration::from_nanos(if node.role == SpanRole::Tool {
+                    node.end - node.start
+                } else {
+                    0
+                }),
                 failed: call.failed,
                 repeat_of,
                 same_result: repeat_of.is_some() && call.details.same_result,
-                name: self.names.get(call.details.name).cloned().unwrap_or_default(),
+                name: self
+                    .names
+                    .get(call.details.name)
+                    .cloned()
+                    .unwrap_or_default(),
             }
         });
         uses.collect()
@@ -189,7 +295,11 @@ impl Tally {
         let mut all_known = true;
         for call in &share.models {
             let details = &call.details;
-            let spoken_for = || judge.places[call.node].agent.is_some_and(|agent| speakers.contains_key(&agent));
+            let spoken_for = || {
+                judge.places[call.node]
+                    .agent
+                    .is_some_and(|agent| speakers.contains_key(&agent))
+            };
             let cost = details.cost.usd();
             // A call that failed or never ended, and reports no tokens, is taken to be free.
             let ended_early = call.failed || self.nodes[call.node].termination.is_some();
@@ -207,20 +317,35 @@ impl Tally {
     }
 
     /// The agent spans whose token counts are found nowhere below them.
-    fn agents_with_own_usage(&self, share: &Share<'_>, judge: &Judge<'_>) -> HashMap<usize, ModelCall> {
+    fn agents_with_own_usage(
+        &self,
+        share: &Share<'_>,
+        judge: &Judge<'_>,
+    ) -> HashMap<usize, ModelCall> {
         let usage_of = |&index: &usize| {
             let node = &self.nodes[index];
-            Some((index, self.models[node.call.filter(|_| node.role == SpanRole::Agent)?.get()]))
+            Some((
+                index,
+                self.models[node.call.filter(|_| node.role == SpanRole::Agent)?.get()],
+            ))
         };
-        let mut agents: HashMap<usize, ModelCall> = share.nodes.iter().filter_map(usage_of).collect();
+        let mut agents: HashMap<usize, ModelCall> =
+            share.nodes.iter().filter_map(usage_of).collect();
         if agents.is_empty() {
             return agents;
         }
-        let with_usage = share.models.iter().filter(|call| call.details.has_usage()).map(|call| call.node);
+        let with_usage = share
+            .models
+            .iter()
+            .filter(|call| call.details.has_usage())
+            .map(|call| call.node);
         let with_usage: Vec<usize> = with_usage.chain(agents.keys().copied()).collect();
         let mut passed = foldhash::HashSet::default();
         for mut node in with_usage {
-            while let Some(above) = judge.places[node].agent.filter(|&above| passed.insert(above)) {
+            while let Some(above) = judge.places[node]
+                .agent
+                .filter(|&above| passed.insert(above))
+            {
                 agents.remove(&above);
                 node = above;
             }
@@ -247,10 +372,16 @@ impl RunSummary {
     }
 
     fn note_repeats(&mut self) {
-        self.repeated_calls = self.tools.iter().filter(|call| call.repeat_of.is_some()).count() as u64;
+        self.repeated_calls = self
+            .tools
+            .iter()
+            .filter(|call| call.repeat_of.is_some())
+            .count() as u64;
         let looping = self.tools.windows(3).enumerate().find(|(position, calls)| {
             let first = Some(calls[0].repeat_of.unwrap_or(*position));
-            calls[1..].iter().all(|call| call.repeat_of == first && call.same_result)
+            calls[1..]
+                .iter()
+                .all(|call| call.repeat_of == first && call.same_result)
         });
         self.looping_tool = looping.map(|(_, calls)| calls[0].name().to_owned());
     }
@@ -262,12 +393,22 @@ impl RunSummary {
         if self.span_id == SpanId::INVALID {
             self.agent.clone_from(&earlier.agent);
         }
-        self.conversation_id = self.conversation_id.take().or_else(|| earlier.conversation_id.clone());
-        self.looping_tool = self.looping_tool.take().or_else(|| earlier.looping_tool.clone());
+        self.conversation_id = self
+            .conversation_id
+            .take()
+            .or_else(|| earlier.conversation_id.clone());
+        self.looping_tool = self
+            .looping_tool
+            .take()
+            .or_else(|| earlier.looping_tool.clone());
         self.tags = distinct([&self.tags[..], &earlier.tags].concat());
         self.flags = distinct([&self.flags[..], &earlier.flags].concat());
         self.resolved = self.resolved.into_iter().chain(earlier.resolved).min();
-        self.start = if self.spans == 0 { earlier.start } else { self.start.min(earlier.start) };
+        self.start = if self.spans == 0 {
+            earlier.start
+        } else {
+            self.start.min(earlier.start)
+        };
         self.end = self.end.max(earlier.end);
         self.request_failed |= earlier.request_failed;
         self.truncated |= earlier.truncated;
@@ -285,8 +426,14 @@ impl RunSummary {
         self.cache_write_tokens += earlier.cache_write_tokens;
         self.reasoning_tokens += earlier.reasoning_tokens;
         self.known_cost_usd += earlier.known_cost_usd;
-        self.cost_usd = self.cost_usd.zip(earlier.cost_usd).map(|(own, earlier)| own + earlier);
-        earlier.decisions.iter().for_each(|&(kind, count)| self.count_decisions(kind, count));
+        self.cost_usd = self
+            .cost_usd
+            .zip(earlier.cost_usd)
+            .map(|(own, earlier)| own + earlier);
+        earlier
+            .decisions
+            .iter()
+            .for_each(|&(kind, count)| self.count_decisions(kind, count));
     }
 }
 

@@ -24,16 +24,31 @@ pub(super) struct Place {
 impl Place {
     fn of_top(index: usize, node: &Node) -> Self {
         let invocation = (node.role == SpanRole::Agent).then_some(index);
-        Self { top: index, owner: None, agent: None, invocation, within_call: false }
+        Self {
+            top: index,
+            owner: None,
+            agent: None,
+            invocation,
+            within_call: false,
+        }
     }
 
     fn below(self, parent: usize, parent_role: SpanRole, index: usize, node: &Node) -> Self {
-        let within_call = self.within_call || matches!(parent_role, SpanRole::Model | SpanRole::Tool);
+        let within_call =
+            self.within_call || matches!(parent_role, SpanRole::Model | SpanRole::Tool);
         let starts_invocation = node.role == SpanRole::Agent && !within_call;
         Self {
             top: self.top,
-            owner: if parent_role.makes_run() { Some(parent) } else { self.owner },
-            agent: if parent_role == SpanRole::Agent { Some(parent) } else { self.agent },
+            owner: if parent_role.makes_run() {
+                Some(parent)
+            } else {
+                self.owner
+            },
+            agent: if parent_role == SpanRole::Agent {
+                Some(parent)
+            } else {
+                self.agent
+            },
             invocation: self.invocation.or(starts_invocation.then_some(index)),
             within_call,
         }
@@ -48,8 +63,16 @@ pub(super) fn places(nodes: &[Node]) -> Vec<Place> {
         Climbing,
         Done,
     }
-    let by_id: HashMap<SpanId, usize> = nodes.iter().enumerate().map(|(index, node)| (node.id, index)).collect();
-    let mut places: Vec<Place> = nodes.iter().enumerate().map(|(index, node)| Place::of_top(index, node)).collect();
+    let by_id: HashMap<SpanId, usize> = nodes
+        .iter()
+        .enumerate()
+        .map(|(index, node)| (node.id, index))
+        .collect();
+    let mut places: Vec<Place> = nodes
+        .iter()
+        .enumerate()
+        .map(|(index, node)| Place::of_top(index, node))
+        .collect();
     let mut visits = vec![Visit::Not; nodes.len()];
     let mut path = Vec::new();
     // Parents end after their children, so going backwards mostly finds them done.
@@ -63,7 +86,8 @@ pub(super) fn places(nodes: &[Node]) -> Vec<Place> {
         let mut above = next.filter(|&index| visits[index] == Visit::Done);
         while let Some(index) = path.pop() {
             if let Some(parent) = above {
-                places[index] = places[parent].below(parent, nodes[parent].role, index, &nodes[index]);
+                places[index] =
+                    places[parent].below(parent, nodes[parent].role, index, &nodes[index]);
             }
             visits[index] = Visit::Done;
             above = Some(index);

@@ -42,7 +42,10 @@ impl Histories {
 
     /// How many runs have been seen, which grows whenever anything is learnt.
     pub fn runs_seen(&self) -> u64 {
-        self.agents.values().chain([&self.others]).fold(0, |sum, history| sum.wrapping_add(history.runs))
+        self.agents
+            .values()
+            .chain([&self.others])
+            .fold(0, |sum, history| sum.wrapping_add(history.runs))
     }
 
     /// Takes from `other` the history of each agent that it has seen more runs of.
@@ -79,11 +82,19 @@ impl History {
     }
 
     /// Learns from a run. If it is a `candidate` and earns a place, says what is unusual about it.
-    pub(super) fn judge(&mut self, run: &RunSummary, share: f64, kept_anyway: bool, candidate: bool) -> Option<String> {
+    pub(super) fn judge(
+        &mut self,
+        run: &RunSummary,
+        share: f64,
+        kept_anyway: bool,
+        candidate: bool,
+    ) -> Option<String> {
         let path = Path::of(run);
         let values = Signal::ALL.map(|signal| signal.measure(run, || self.paths.rarity(&path)));
         let tails: [f32; Signal::ALL.len()] = std::array::from_fn(|index| match values[index] {
-            value if value > 0.0 => self.signals[index].share_at_least(value * Signal::ALL[index].tolerance()),
+            value if value > 0.0 => {
+                self.signals[index].share_at_least(value * Signal::ALL[index].tolerance())
+            }
             _ => 1.0,
         });
         // Savings are capped, so that a quiet spell does not pay for a flood.
@@ -101,19 +112,27 @@ impl History {
             }
             self.scores.push(score);
         }
-        self.signals.iter_mut().zip(values).for_each(|(window, value)| window.push(value));
+        self.signals
+            .iter_mut()
+            .zip(values)
+            .for_each(|(window, value)| window.push(value));
         self.paths.push(&path);
         explanation
     }
 
     /// The most notable signals in words, rarest first.
     fn explain(&self, run: &RunSummary, path: &Path, tails: &[f32]) -> Option<String> {
-        let mut notable: Vec<usize> = (0..tails.len()).filter(|&index| tails[index] <= NOTABLE).collect();
+        let mut notable: Vec<usize> = (0..tails.len())
+            .filter(|&index| tails[index] <= NOTABLE)
+            .collect();
         notable.sort_by(|&a, &b| tails[a].total_cmp(&tails[b]));
-        let words = notable.iter().take(3).map(|&index| match Signal::ALL[index] {
-            Signal::Path => self.paths.describe(run, path),
-            signal => signal.describe(run, &self.signals[index]),
-        });
+        let words = notable
+            .iter()
+            .take(3)
+            .map(|&index| match Signal::ALL[index] {
+                Signal::Path => self.paths.describe(run, path),
+                signal => signal.describe(run, &self.signals[index]),
+            });
         Some(words.collect::<Vec<_>>().join(". ")).filter(|words| !words.is_empty())
     }
 }
@@ -122,7 +141,11 @@ impl History {
 fn score(tails: &[f32]) -> f32 {
     let (mut size, mut others) = (1.0f32, 1.0);
     for (signal, &tail) in Signal::ALL.iter().zip(tails) {
-        if signal.measures_size() { size = size.min(tail) } else { others *= tail }
+        if signal.measures_size() {
+            size = size.min(tail)
+        } else {
+            others *= tail
+        }
     }
     -(size * others).ln()
 }
@@ -144,7 +167,10 @@ impl Window {
     }
 
     fn count_at_least(&self, value: f32) -> u32 {
-        self.values.iter().map(|&earlier| u32::from(earlier >= value)).sum()
+        self.values
+            .iter()
+            .map(|&earlier| u32::from(earlier >= value))
+            .sum()
     }
 
     /// The share of values at least this high, counting the new one.
@@ -155,6 +181,10 @@ impl Window {
     fn percentile(&self, percent: usize) -> f32 {
         let mut values = self.values.clone();
         let rank = (values.len() * percent).div_ceil(100).saturating_sub(1);
-        if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f32::total_cmp).1 }
+        if values.is_empty() {
+            0.0
+        } else {
+            *values.select_nth_unstable_by(rank, f32::total_cmp).1
+        }
     }
 }

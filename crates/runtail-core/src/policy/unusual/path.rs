@@ -32,10 +32,16 @@ impl Path {
         let mut previous = None;
         for (position, call) in run.tools.iter().enumerate() {
             let tool = xxh3_64(call.name().as_bytes()) as u32;
-            let change = previous.replace(tool).map(|previous| (previous.rotate_left(13).wrapping_add(tool), true));
+            let change = previous
+                .replace(tool)
+                .map(|previous| (previous.rotate_left(13).wrapping_add(tool), true));
             for (key, from_previous) in [(tool, false)].into_iter().chain(change) {
                 if moves.len() < MAX_MOVES && moves.iter().all(|known| known.key != key) {
-                    moves.push(Move { key, position, from_previous });
+                    moves.push(Move {
+                        key,
+                        position,
+                        from_previous,
+                    });
                 }
             }
         }
@@ -60,17 +66,31 @@ impl Paths {
     /// Adds up the rare moves of a path. One never seen counts 1.
     pub(super) fn rarity(&self, path: &Path) -> f32 {
         let counts = path.0.iter().map(|step| self.count(step.key));
-        counts.filter(|count| count * RARE_ONE_IN <= self.runs.len()).map(|count| 1.0 / (1 + count) as f32).sum()
+        counts
+            .filter(|count| count * RARE_ONE_IN <= self.runs.len())
+            .map(|count| 1.0 / (1 + count) as f32)
+            .sum()
     }
 
     pub(super) fn describe(&self, run: &RunSummary, path: &Path) -> String {
-        let Some(rarest) = path.0.iter().min_by_key(|step| (self.count(step.key), step.from_previous)) else {
+        let Some(rarest) = path
+            .0
+            .iter()
+            .min_by_key(|step| (self.count(step.key), step.from_previous))
+        else {
             return String::new();
         };
         let tool = run.tools[rarest.position].name();
-        let seen = format!("seen in {} of this agent's last {} runs", self.count(rarest.key), self.runs.len());
+        let seen = format!(
+            "seen in {} of this agent's last {} runs",
+            self.count(rarest.key),
+            self.runs.len()
+        );
         match rarest.from_previous {
-            true => format!("{tool} after {}, {seen}", run.tools[rarest.position - 1].name()),
+            true => format!(
+                "{tool} after {}, {seen}",
+                run.tools[rarest.position - 1].name()
+            ),
             false => format!("used {tool}, {seen}"),
         }
     }
@@ -80,7 +100,11 @@ impl Paths {
     }
 
     fn push_keys(&mut self, keys: impl Iterator<Item = u32>) {
-        let mut run = if self.runs.len() == WINDOW { self.runs.pop_front().unwrap_or_default() } else { Vec::new() };
+        let mut run = if self.runs.len() == WINDOW {
+            self.runs.pop_front().unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         for key in run.drain(..) {
             match self.counts.get_mut(&key) {
                 Some(count @ 2..) => *count -= 1,
@@ -88,7 +112,8 @@ impl Paths {
             }
         }
         run.extend(keys.take(MAX_MOVES));
-        run.iter().for_each(|&key| *self.counts.entry(key).or_default() += 1);
+        run.iter()
+            .for_each(|&key| *self.counts.entry(key).or_default() += 1);
         self.runs.push_back(run);
     }
 }
@@ -96,7 +121,8 @@ impl Paths {
 impl From<VecDeque<Vec<u32>>> for Paths {
     fn from(runs: VecDeque<Vec<u32>>) -> Self {
         let mut paths = Self::default();
-        runs.into_iter().for_each(|keys| paths.push_keys(keys.into_iter()));
+        runs.into_iter()
+            .for_each(|keys| paths.push_keys(keys.into_iter()));
         paths
     }
 }

@@ -1,0 +1,151 @@
+//! Setting runtail up in code.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use opentelemetry::Context;
+use runtail_core::content::CustomFinder;
+use runtail_core::intake::Intake;
+use runtail_core::policy::CustomRule;
+use runtail_core::sampler::Source;
+use runtail_core::settings::Settings;
+use runtail_mapping::Mapping;
+
+use crate::engine::{Engine, Observer, Parts};
+use crate::{Destination, RunSummary, Runtail, SetupError, Verdict, config};
+
+type Change = Box<dyn FnOnce(&mut Settings) + Send>;
+
+/// Sets runtail up. What is set here beats the environment, which beats the settings file.
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    file: Option<PathBuf>,
+    environment: Option<HashMap<String, String>>,
+    changes: Vec<Change>,
+    destination: Destination,
+    rule: Option<CustomRule>,
+    redaction: Option<CustomFinder>,
+    observers: Vec<Observer>,
+}
+
+impl Builder {
+    /// Reads this settings file, instead of the one that `RUNTAIL_CONFIG` names.
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.file = Some(path.into());
+        self
+    }
+
+    /// Reads these variables instead of the process's environment, as a test would want.
+    pub fn environment<K: Into<String>, V: Into<String>>(
+        mut self,
+        variables: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        self.environment = Some(
+            variables
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        );
+        self
+    }
+
+    /// Changes the settings, after the file and the environment have had their say.
+    ///
+    /// ```
+    /// let builder = runtail::Runtail::builder().configure(|settings| settings.keep.baseline = 0.01);
+    /// ```
+    pub fn configure(mut self, change: impl FnOnce(&mut Settings) + Send + 'static) -> Self {
+        self.changes.push(Box::new(change));
+        self
+    }
+
+    /// Where kept spans go. The default is OTLP, as the `OTEL_EXPORTER_OTLP_*` variables say.
+    pub fn destination(mut self, destination: impl Into<Destination>) -> Self {
+        self.destination = destination.into();
+        self
+    }
+
+    /// Keeps each finished run for which `rule` gives a reason, and any for which it panics.
+    ///
+    /// The rule runs while runtail's lock is held: it must be quick, and must not call runtail.
+    pub fn keep_if(
+        mut self,
+        rule: impl Fn(&RunSummary) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let earlier = self.rule.take();
+        self.rule = Some(Arc::new(move |run| {
+            let _no_spans = Context::enter_telemetry_suppressed_scope();
+            let outcome = || {
+                catch_unwind(AssertUnwindSafe(|| rule(run)))
+                    .unwrap_or_else(|_| Some("the rule panicked".into()))
+            };
+            earlier
+                .as_ref()
+                .and_then(|earlier| earlier(run))
+                .or_else(outcome)
+        }));
+        self
+    }
+
+    /// Redacts the byte ranges that `find` gives for a text, beside what the patterns find.
+    pub fn redact_with(
+        mut self,
+        find: impl Fn(&str) -> Vec<Range<usize>> + Send + Sync + 'static,
+    ) -> Self {
+        self.redaction = Some(Arc::new(find));
+        self
+    }
+
+    /// Calls `observe` with every finished run, kept or dropped, shortly after its end and normally on
+    /// runtail's own thread.
+    pub fn on_run(
+        mut self,
+        observe: impl Fn(&RunSummary, &Verdict) + Send + Sync + 'static,
+    ) -> Self {
+        self.observers.push(Box::new(move |run| {
+            if !run.stragglers {
+                observe(&run.summary, &run.verdict);
+            }
+        }));
+        self
+    }
+
+    /// Checks the settings and starts runtail's threads. It needs no runtime, and connects to nothing yet.
+    pub fn build(self) -> Result<Runtail, SetupError> {
+        let env = |name: &str| match &self.environment {
+            Some(variables) => variables.get(name).cloned(),
+            None => config::process_env(name),
+        };
+        let mut settings = config::load(self.file.as_deref(), &env)?;
+        self.changes
+            .into_iter()
+            .for_each(|change| change(&mut settings));
+        settings.validate()?;
+        let intake = Intake::new(&settings, Mapping::load(&settings.mapping)?, self.redaction)
+            .map_err(SetupError::Redaction)?;
+        let courier = self.destination.open(&env)?;
+        let parts = Parts {
+            settings,
+            intake,
+            courier,
+            source: Source::Processor,
+            rule: self.rule,
+            observers: self.observers,
+        };
+        Ok(Runtail::new(Engine::start(parts)?))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("file", &self.file)
+            .field("destination", &self.destination)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,212 @@
+//! The thread that turns waiting parcels into requests, and tries again until they are taken.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use runtail_core::otlp::Batch;
+use runtail_core::parcel::{Inline, Parcel, Unpacker};
+use runtail_core::sampler::Loss;
+
+use super::Engine;
+use crate::export::{Courier, Delivery, Setback};
+use crate::log;
+
+/// How long a parcel may wait for others to share its request.
+const GATHER: Duration = Duration::from_millis(250);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+/// The longest backoff while someone waits for a flush.
+const HURRIED_BACKOFF: Duration = Duration::from_millis(500);
+/// A server that asks for more patience than this gets this much.
+const LONGEST_THROTTLE: Duration = Duration::from_mins(10);
+
+/// What the exporter and those who wait for it share.
+#[derive(Default)]
+pub(super) struct Status {
+    /// Why the latest request failed, unless one has succeeded since.
+    pub(super) problem: Option<String>,
+    /// What the destination last said about spans that it refused.
+    pub(super) rejection: Option<String>,
+    /// How many callers are waiting for a flush.
+    pub(super) waiters: usize,
+    /// Flushes of the destination that were asked for, and done.
+    pub(super) flushes_asked: u64,
+    pub(super) flushes_done: u64,
+    pub(super) flush_problem: Option<String>,
+    /// How many lost spans earlier flushes have reported.
+    pub(super) lost_reported: u64,
+    pub(super) ended: bool,
+}
+
+struct Exporter<'a> {
+    engine: &'a Engine,
+    courier: Courier,
+    /// The parcel that the last request ended within.
+    current: Option<(Arc<Parcel>, Unpacker)>,
+    /// Parcels whose last spans are in the request at hand.
+    packed: Vec<Arc<Parcel>>,
+    warned_of_rejection: bool,
+}
+
+pub(super) fn run(engine: &Engine, courier: Courier) {
+    let mut exporter = Exporter {
+        engine,
+        courier,
+        current: None,
+        packed: Vec::new(),
+        warned_of_rejection: false,
+    };
+    while !engine.is_stopped() {
+        exporter.flush_destination_if_asked();
+        let batch = exporter.pack();
+        let is_full = batch.request_len() >= exporter.batch_limit();
+        exporter.deliver(batch);
+        if !is_full {
+            thread::park_timeout(GATHER);
+        }
+    }
+    let problem = exporter.courier.shutdown().err();
+    exporter.announce(|status| (status.ended, status.flush_problem) = (true, problem));
+}
+
+impl Exporter<'_> {
+    fn announce(&self, change: impl FnOnce(&mut Status)) {
+        change(&mut self.engine.delivery.lock());
+        self.engine.delivery_changed.notify_all();
+    }
+
+    fn batch_limit(&self) -> usize {
+        self.courier
+            .batch_limit()
+            .min(self.engine.settings.limits.memory as usize / 8)
+    }
+
+    fn flush_destination_if_asked(&mut self) {
+        let asked = Some(self.engine.delivery.lock())
+            .filter(|status| status.flushes_asked > status.flushes_done)
+            .map(|status| status.flushes_asked);
+        if let Some(asked) = asked {
+            let problem = self.courier.flush().err();
+            self.announce(|status| (status.flushes_done, status.flush_problem) = (asked, problem));
+        }
+    }
+
+    fn pack(&mut self) -> Batch {
+        let (mapping, limit) = (&self.engine.intake.reader.mapping, self.batch_limit());
+        let mut batch = Batch::default();
+        while batch.request_len() < limit {
+            let Some((parcel, mut unpacker)) = self.current.take().or_else(|| self.next_parcel())
+            else {
+                break;
+            };
+            if unpacker.fill(&parcel, mapping, &mut Inline, &mut batch, limit) {
+                self.packed.push(parcel);
+            } else {
+                self.current = Some((parcel, unpacker));
+            }
+        }
+        batch
+    }
+
+    fn next_parcel(&mut self) -> Option<(Arc<Parcel>, Unpacker)> {
+        let parcel = self.engine.sampler.lock().outgoing.take_next()?;
+        let unpacker = Unpacker::new(&parcel);
+        Some((parcel, unpacker))
+    }
+
+    /// Sends a batch until it is taken or the engine stops.
+    fn deliver(&mut self, mut batch: Batch) {
+        let mut backoff = FIRST_BACKOFF;
+        while !batch.is_empty() {
+            let delivery = self.courier.deliver(batch);
+            let Some(Setback {
+                undelivered,
+                retry_after,
+                ..
+            }) = self.account_for(delivery)
+            else {
+                break;
+            };
+            self.pause(
+                backoff,
+                retry_after.unwrap_or_default().min(LONGEST_THROTTLE),
+            );
+            if self.engine.is_stopped() {
+                return;
+            }
+            (batch, backoff) = (
+                undelivered,
+                (2 * backoff.max(retry_after.unwrap_or_default().min(LONGEST_BACKOFF)))
+                    .min(LONGEST_BACKOFF),
+            );
+        }
+        if !self.packed.is_empty() {
+            self.engine.sampler.lock().handle_settled(&self.packed);
+            self.packed.clear();
+            self.announce(|_| {});
+        }
+    }
+
+    fn account_for(&mut self, delivery: Delivery) -> Option<Setback> {
+        let Delivery {
+            delivered,
+            shortened,
+            rejected,
+            rejection,
+            setback,
+        } = delivery;
+        {
+            let counters = &mut self.engine.sampler.lock().counters;
+            counters.spans_exported += delivered as u64;
+            counters.spans_shortened += shortened as u64;
+            counters.export_failures += u64::from(setback.is_some());
+            counters.lose(Loss::Rejected, rejected as u64);
+        }
+        let destination = &self.engine.destination;
+        if (rejected > 0 || rejection.is_some())
+            && !std::mem::replace(&mut self.warned_of_rejection, true)
+        {
+            log::warn(format_args!(
+                "{destination} rejected {rejected} spans: {}",
+                rejection.as_deref().unwrap_or("no reason given")
+            ));
+        }
+        let problem = setback.as_ref().map(|setback| setback.cause.clone());
+        let mut was_failing = false;
+        self.announce(|status| {
+            was_failing = std::mem::replace(&mut status.problem, problem).is_some();
+            status.rejection = rejection
+                .filter(|_| rejected > 0)
+                .or(status.rejection.take());
+        });
+        if let Some(setback) = setback.as_ref().filter(|_| !was_failing) {
+            log::warn(format_args!(
+                "cannot export to {destination}, and will keep trying: {}",
+                setback.cause
+            ));
+        }
+        setback
+    }
+
+    /// Waits for about `backoff`, or less if someone is flushing, but never less than the server asked.
+    fn pause(&self, backoff: Duration, throttle: Duration) {
+        let jitter = 0.75 + (RandomState::new().hash_one(0) % 512) as f64 / 1024.0;
+        let began = Instant::now();
+        while !self.engine.is_stopped() {
+            let hurried = self.engine.delivery.lock().waiters > 0;
+            let wait = if hurried {
+                backoff.min(HURRIED_BACKOFF)
+            } else {
+                backoff
+            }
+            .mul_f64(jitter)
+            .max(throttle);
+            match wait.checked_sub(began.elapsed()) {
+                Some(left) if !left.is_zero() => thread::park_timeout(left),
+                _ => break,
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The sampler behind a lock, and the threads that serve it: one keeps time, one exports.
+//!
+//! A recording thread holds the lock only to copy a span in, and never waits on the others.
+
+mod drain;
+mod exporting;
+mod flagging;
+mod notices;
+mod stats;
+mod timekeeping;
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
+use std::time::{Instant, SystemTime};
+
+use opentelemetry::Context;
+use parking_lot::{Condvar, Mutex};
+use runtail_core::intake::{Arrival, Intake};
+use runtail_core::otlp::unix_nanos;
+use runtail_core::policy::CustomRule;
+use runtail_core::sampler::{Finished, Sampler, Source};
+use runtail_core::settings::Settings;
+
+pub(crate) use drain::Patience;
+pub use flagging::FlagReceipt;
+pub(crate) use notices::Notice;
+pub use stats::Stats;
+
+use crate::export::Courier;
+use crate::{ExportError, Undelivered};
+
+/// Is told of each run that is over.
+pub(crate) type Observer = Box<dyn Fn(&Finished) + Send + Sync>;
+
+/// With this many finished runs waiting, the timekeeper is woken for them.
+const FINISHED_TO_WAKE: usize = 64;
+/// With this many, it is stuck or behind, and the recording thread reports one itself.
+const FINISHED_TO_HELP: usize = 1024;
+/// The exporter is woken early once this many bytes wait.
+const BYTES_TO_WAKE: usize = 512 << 10;
+
+pub(crate) struct Parts {
+    pub(crate) settings: Settings,
+    pub(crate) intake: Intake,
+    pub(crate) courier: Courier,
+    pub(crate) source: Source,
+    pub(crate) rule: Option<CustomRule>,
+    pub(crate) observers: Vec<Observer>,
+}
+
+pub(crate) struct Engine {
+    pub(crate) settings: Settings,
+    pub(crate) intake: Intake,
+    pub(crate) notices: notices::Notices,
+    /// How many processors have not been shut down.
+    pub(crate) processors: AtomicUsize,
+    sampler: Mutex<Sampler>,
+    observers: Vec<Observer>,
+    /// Held while runs are reported, so that a flush can wait for those in hand.
+    reporting: Mutex<()>,
+    delivery: Mutex<exporting::Status>,
+    delivery_changed: Condvar,
+    destination: String,
+    /// Set when shutdown begins, after which no span is taken.
+    closed: AtomicBool,
+    /// Set when the threads are to end.
+    stopped: AtomicBool,
+    outcome: OnceLock<Result<(), Undelivered>>,
+    timekeeper: Worker,
+    exporter: Worker,
+    /// A start on the wall clock, moved on by the monotonic one so that no jump cuts runs off.
+    epoch: (u64, Instant),
+}
+
+/// One of the engine's threads.
+#[derive(Default)]
+struct Worker(OnceLock<Thread>);
+
+impl Worker {
+    fn start(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), ExportError> {
+        let thread = thread::Builder::new().name(name.into()).spawn(|| {
+            let _no_spans = Context::enter_telemetry_suppressed_scope();
+            work();
+        });
+        let thread = thread.map_err(ExportError::Thread)?;
+        self.0.get_or_init(|| thread.thread().clone());
+        Ok(())
+    }
+
+    #[inline]
+    fn wake(&self) {
+        self.0.get().inspect(|thread| thread.unpark());
+    }
+}
+
+impl Engine {
+    pub(crate) fn start(parts: Parts) -> Result<Arc<Self>, ExportError> {
+        let Parts {
+            settings,
+            intake,
+            courier,
+            source,
+            rule,
+            observers,
+        } = parts;
+        let now = unix_nanos(SystemTime::now());
+        let engine = Arc::new(Self {
+            sampler: Mutex::new(Sampler::new(
+                &settings,
+                intake.reader.mapping.clone(),
+                rule,
+                source,
+                now,
+            )),
+            settings,
+            intake,
+            notices: notices::Notices::default(),
+            processors: AtomicUsize::new(0),
+            observers,
+            reporting: Mutex::new(()),
+            delivery: Mutex::default(),
+            delivery_changed: Condvar::new(),
+            destination: courier.describe(),
+            closed: AtomicBool::new(false),
+            stopped: AtomicBool::new(false),
+            outcome: OnceLock::new(),
+            timekeeper: Worker::default(),
+            exporter: Worker::default(),
+            epoch: (now, Instant::now()),
+        });
+        let (for_time, for_export) = (Arc::clone(&engine), Arc::clone(&engine));
+        let started = engine
+            .timekeeper
+            .start("runtail", move || for_time.keep_time());
+        let started = started.and_then(|()| {
+            engine.exporter.start("runtail-export", move || {
+                exporting::run(&for_export, courier)
+            })
+        });
+        started.inspect_err(|_| engine.stop()).map(|()| engine)
+    }
+
+    fn now(&self) -> u64 {
+        self.epoch.0 + self.epoch.1.elapsed().as_nanos() as u64
+    }
+
+    fn stop(&self) {
+        self.stopped.store(true, Ordering::Release);
+        self.timekeeper.wake();
+        self.exporter.wake();
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Acquire)
+    }
+
+    /// Gives the sampler something new, unless shutdown has begun, and wakes whoever has work as a result.
+    #[inline]
+    pub(crate) fn with_sampler<T>(&self, feed: impl FnOnce(&mut Sampler) -> T) -> Option<T> {
+        let mut sampler = self.sampler.lock();
+        if self.closed.load(Ordering::Relaxed) {
+            return None;
+        }
+        let result = feed(&mut sampler);
+        let finished = sampler.finished_runs();
+        let unwatched = self.observers.is_empty();
+        let run = (unwatched || finished >= FINISHED_TO_HELP)
+            .then(|| sampler.poll_finished())
+            .flatten();
+        let export_is_due = sampler.outgoing.queued_bytes()
+            >= BYTES_TO_WAKE.min(self.settings.limits.memory as usize / 16);
+        drop(sampler);
+        if export_is_due {
+            self.exporter.wake();
+        }
+        if finished >= FINISHED_TO_WAKE {
+            self.timekeeper.wake();
+        }
+        run.inspect(|run| self.report(run));
+        Some(result)
+    }
+
+    /// Gives the sampler a finished span.
+    #[inline]
+    pub(crate) fn end_span(&self, span: &mut Arrival<'_>) {
+        if span.content_removed {
+            self.notices.raise(Notice::ContentRemoved);
+        }
+        while let Some(Err(new_messages)) = self.with_sampler(|sampler| sampler.handle_end(span)) {
+            self.intake.clean_messages(span, new_messages);
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtail")
+            .field("destination", &self.destination)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,290 @@
+//! A model call.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use compact_str::CompactString;
+use opentelemetry::Context;
+use opentelemetry::context::FutureExt;
+use runtail_core::parcel::{Conversation, pack_tool_definitions};
+use runtail_core::settings::ContentLevel;
+use runtail_mapping::{CalledTool, Facts, FinishReason, Message, Reply, SpanRole, ToolDefinition};
+
+use super::failure::BoxError;
+use super::span::OpenSpan;
+use super::{Failure, Run};
+
+/// The tools on offer to a model. Build it once and pass it at every step; it is cheap to clone.
+#[derive(Clone)]
+pub struct Toolset(Arc<(Vec<ToolDefinition>, Message)>);
+
+impl Toolset {
+    /// A set of these tools.
+    pub fn new(tools: impl IntoIterator<Item = ToolDefinition>) -> Self {
+        let tools: Vec<_> = tools.into_iter().collect();
+        let packed = pack_tool_definitions(&tools);
+        Self(Arc::new((tools, packed)))
+    }
+
+    /// The tools, in the order given.
+    pub fn definitions(&self) -> &[ToolDefinition] {
+        &self.0.0
+    }
+}
+
+impl FromIterator<ToolDefinition> for Toolset {
+    fn from_iter<I: IntoIterator<Item = ToolDefinition>>(tools: I) -> Self {
+        Self::new(tools)
+    }
+}
+
+impl fmt::Debug for Toolset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.definitions()).finish()
+    }
+}
+
+/// A model call that is about to be made, from [`Run::chat`].
+#[must_use = "nothing is recorded until `call`, `call_sync` or `start`"]
+#[derive(Debug)]
+pub struct Chat<'a> {
+    run: Run,
+    provider: &'a str,
+    model: &'a str,
+    messages: &'a [Message],
+    tools: Option<&'a Toolset>,
+}
+
+impl<'a> Chat<'a> {
+    pub(super) fn new(run: Run, provider: &'a str, model: &'a str) -> Self {
+        Self {
+            run,
+            provider,
+            model,
+            messages: &[],
+            tools: None,
+        }
+    }
+
+    /// The whole context that the model is given. Its size is always recorded, and its text only if the
+    /// content settings say so.
+    pub fn messages(mut self, messages: &'a [Message]) -> Self {
+        self.messages = messages;
+        self
+    }
+
+    /// The tools on offer.
+    pub fn tools(mut self, tools: &'a Toolset) -> Self {
+        self.tools = Some(tools);
+        self
+    }
+
+    /// Records `call` as the model call, and gives its result. Spans that it makes nest under the call.
+    pub async fn call<E, Call>(self, call: impl FnOnce() -> Call) -> Result<Reply, Failure>
+    where
+        Call: Future<Output = Result<Reply, E>>,
+        E: Into<BoxError>,
+    {
+        let mut step = self.open();
+        let result = async { call().await.map_err(Failure::wrap) }
+            .with_context(step.span.context.clone())
+            .await;
+        step.end(result.as_ref());
+        result
+    }
+
+    /// As [`call`](Self::call), for blocking code.
+    pub fn call_sync<E: Into<BoxError>>(
+        self,
+        call: impl FnOnce() -> Result<Reply, E>,
+    ) -> Result<Reply, Failure> {
+        let mut step = self.open();
+        let current = step.span.context.clone().attach();
+        let result = call().map_err(Failure::wrap);
+        drop(current);
+        step.end(result.as_ref());
+        result
+    }
+
+    /// Starts a call that ends when the guard says so, as a streamed one does.
+    pub fn start(self) -> ChatGuard {
+        let wants_messages = self.run.recorder().engine.intake.rule.messages != ContentLevel::Off;
+        let messages = if wants_messages {
+            self.messages.to_vec()
+        } else {
+            Vec::new()
+        };
+        ChatGuard(self.open_with(messages.into()))
+    }
+
+    fn open(self) -> Step<'a> {
+        let messages = self.messages.into();
+        self.open_with(messages)
+    }
+
+    fn open_with(self, messages: Cow<'_, [Message]>) -> Step<'_> {
+        let Self {
+            run,
+            provider,
+            model,
+            tools,
+            ..
+        } = self;
+        let known = !self.messages.is_empty();
+        let context_bytes = known.then(|| {
+            self.messages
+                .iter()
+                .map(|message| message.text_len() as u64)
+                .sum()
+        });
+        let facts = Facts {
+            role: SpanRole::Model,
+            conversation_id: run.conversation_id(),
+            step: Some(run.next_step()),
+            provider: Some(provider.into()),
+            request_model: Some(model.into()),
+            tools_offered: tools
+                .iter()
+                .flat_map(|tools| tools.definitions())
+                .map(|tool| tool.name.as_str().into())
+                .collect(),
+            context_messages: known.then_some(self.messages.len() as u64),
+            context_bytes,
+            ..Facts::default()
+        };
+        let (span, number) = (
+            run.recorder().start(&facts, model, run.parent_of_calls()),
+            facts.step,
+        );
+        drop(facts);
+        let (provider, model, tools) = (provider.into(), model.into(), tools.cloned());
+        Step {
+            run,
+            span,
+            number,
+            provider,
+            model,
+            messages,
+            tools,
+            context_bytes,
+            first_token: None,
+            ended: false,
+        }
+    }
+}
+
+/// A model call that has started.
+struct Step<'a> {
+    run: Run,
+    span: OpenSpan,
+    number: Option<u32>,
+    provider: CompactString,
+    model: CompactString,
+    messages: Cow<'a, [Message]>,
+    tools: Option<Toolset>,
+    context_bytes: Option<u64>,
+    first_token: Option<Duration>,
+    ended: bool,
+}
+
+impl Step<'_> {
+    fn end(&mut self, result: Result<&Reply, &Failure>) {
+        self.end_with(result.ok(), result.err());
+    }
+
+    /// A stream that breaks has both.
+    fn end_with(&mut self, reply: Option<&Reply>, failure: Option<&Failure>) {
+        self.ended = true;
+        let mut facts = Facts {
+            role: SpanRole::Model,
+            step: self.number,
+            provider: Some(self.provider.as_str().into()),
+            request_model: Some(self.model.as_str().into()),
+            context_bytes: self.context_bytes,
+            time_to_first_token: self.first_token,
+            ..Facts::default()
+        };
+        if let Some(reply) = reply {
+            facts.response_model = reply.model.as_deref().map(Cow::Borrowed);
+            facts.response_id = reply.id.as_deref().map(Cow::Borrowed);
+            facts.usage = reply.usage;
+            facts.cost_usd = reply.cost_usd;
+            facts.finish_reason = Some(reply.finish_reason);
+            facts.raw_finish_reason = reply.raw_finish_reason.as_deref().map(Cow::Borrowed);
+            facts.time_to_first_token = reply.time_to_first_token.or(self.first_token);
+            let called = reply.tool_calls().map(|call| CalledTool {
+                name: call.name.as_str().into(),
+                arguments: Some(call.arguments.as_str().into()),
+                occurrence: None,
+            });
+            facts.called = called.collect();
+        }
+        if failure.is_some() || facts.finish_reason == Some(FinishReason::Error) {
+            facts.failed = true;
+            facts.finish_reason = Some(FinishReason::Error);
+            facts.error_type = Some(failure.map_or("_OTHER", Failure::kind).into());
+        }
+        let conversation = Conversation {
+            tools: self.tools.as_ref().map(|tools| &tools.0.1),
+            input: &self.messages,
+            output: reply.map(|reply| &reply.message),
+        };
+        self.run.recorder().end(
+            &self.span,
+            &facts,
+            conversation,
+            failure.map_or("", Failure::message),
+        );
+    }
+}
+
+impl Drop for Step<'_> {
+    fn drop(&mut self) {
+        if !self.ended {
+            self.end(Err(&Failure::unfinished()));
+        }
+    }
+}
+
+/// A model call that is going on, from [`Chat::start`]. If it is dropped unfinished, the call has failed
+/// as `cancelled`.
+#[must_use = "dropping it ends the call as cancelled"]
+pub struct ChatGuard(Step<'static>);
+
+impl ChatGuard {
+    /// Notes that the first output has arrived. Later calls change nothing.
+    pub fn first_token(&mut self) {
+        self.0.first_token = self
+            .0
+            .first_token
+            .or_else(|| self.0.span.start.elapsed().ok());
+    }
+
+    /// The OpenTelemetry context in which the call is current.
+    pub fn context(&self) -> Context {
+        self.0.span.context.clone()
+    }
+
+    /// Ends the call with its reply.
+    pub fn finish(mut self, reply: &Reply) {
+        self.0.end(Ok(reply));
+    }
+
+    /// Ends the call with an error, and with as much of the reply as had arrived.
+    pub fn fail(mut self, error: impl Into<BoxError>, partial_reply: Option<&Reply>) -> Failure {
+        let failure = Failure::wrap(error);
+        self.0.end_with(partial_reply, Some(&failure));
+        failure
+    }
+}
+
+impl fmt::Debug for ChatGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ChatGuard")
+            .field("model", &self.0.model)
+            .field("step", &self.0.number)
+            .finish()
+    }
+}

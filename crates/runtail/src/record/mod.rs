@@ -1,0 +1,18 @@
+//! The recording API: an [`Agent`] has runs, and a [`Run`] has model calls, tool calls and user turns.
+//!
+//! Each of those has a closure form, for async and for blocking code, and a guard for streaming.
+
+mod agent;
+mod chat;
+mod failure;
+mod run;
+mod span;
+mod tool;
+mod user_turn;
+
+pub use agent::{Agent, RunGuard};
+pub use chat::{Chat, ChatGuard, Toolset};
+pub use failure::Failure;
+pub use run::Run;
+pub use tool::{Json, Tool, ToolGuard, ToolOutput};
+pub use user_turn::{UserTurn, UserTurnGuard};

@@ -1,0 +1,212 @@
+//! A tool call.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use opentelemetry::Context;
+use opentelemetry::context::FutureExt;
+use runtail_core::parcel::Conversation;
+use runtail_mapping::{CalledTool, Facts, SpanRole, ToolCall, ToolOutcome};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::failure::BoxError;
+use super::span::OpenSpan;
+use super::{Failure, Run};
+
+/// What a tool can return: something that can be written as text, and rebuilt from it in a replay.
+///
+/// That is a `String`, a `serde_json::Value`, or any serde type inside [`Json`].
+pub trait ToolOutput: Sized {
+    /// The result as text.
+    fn to_text(&self) -> Cow<'_, str>;
+
+    /// The result that `text` was made from.
+    fn from_text(text: &str) -> Result<Self, Failure>;
+}
+
+impl ToolOutput for String {
+    fn to_text(&self) -> Cow<'_, str> {
+        self.into()
+    }
+
+    fn from_text(text: &str) -> Result<Self, Failure> {
+        Ok(text.into())
+    }
+}
+
+impl ToolOutput for serde_json::Value {
+    fn to_text(&self) -> Cow<'_, str> {
+        self.to_string().into()
+    }
+
+    fn from_text(text: &str) -> Result<Self, Failure> {
+        Json::from_text(text).map(|Json(value)| value)
+    }
+}
+
+/// A tool's result that is recorded as JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Json<T>(pub T);
+
+impl<T: Serialize + DeserializeOwned> ToolOutput for Json<T> {
+    fn to_text(&self) -> Cow<'_, str> {
+        serde_json::to_string(&self.0)
+            .unwrap_or_else(|error| format!("[not JSON: {error}]"))
+            .into()
+    }
+
+    fn from_text(text: &str) -> Result<Self, Failure> {
+        serde_json::from_str(text).map(Self).map_err(Failure::wrap)
+    }
+}
+
+/// A tool call that is about to be made, from [`Run::tool`].
+#[must_use = "nothing is recorded until `call`, `call_sync` or `start`"]
+#[derive(Debug)]
+pub struct Tool<'a> {
+    run: Run,
+    call: &'a ToolCall,
+}
+
+impl<'a> Tool<'a> {
+    pub(super) fn new(run: Run, call: &'a ToolCall) -> Self {
+        Self { run, call }
+    }
+
+    /// Records `tool` as the call, and gives its result. Spans and runs that it starts nest under the call.
+    pub async fn call<T, E, Call>(self, tool: impl FnOnce() -> Call) -> Result<T, Failure>
+    where
+        Call: Future<Output = Result<T, E>>,
+        T: ToolOutput,
+        E: Into<BoxError>,
+    {
+        let mut execution = Execution::start(self.run, Cow::Borrowed(self.call));
+        let result = async { tool().await.map_err(Failure::wrap) }
+            .with_context(execution.span.context.clone())
+            .await;
+        execution.end(result.as_ref());
+        result
+    }
+
+    /// As [`call`](Self::call), for blocking code.
+    pub fn call_sync<T: ToolOutput, E: Into<BoxError>>(
+        self,
+        tool: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, Failure> {
+        let mut execution = Execution::start(self.run, Cow::Borrowed(self.call));
+        let current = execution.span.context.clone().attach();
+        let result = tool().map_err(Failure::wrap);
+        drop(current);
+        execution.end(result.as_ref());
+        result
+    }
+
+    /// Starts a call that ends when the guard says so.
+    pub fn start(self) -> ToolGuard {
+        ToolGuard(Execution::start(self.run, Cow::Owned(self.call.clone())))
+    }
+}
+
+/// A tool call that has started.
+struct Execution<'a> {
+    run: Run,
+    call: Cow<'a, ToolCall>,
+    span: OpenSpan,
+    ended: bool,
+}
+
+fn facts_of(call: &ToolCall) -> Facts<'_> {
+    Facts {
+        role: SpanRole::Tool,
+        tool: CalledTool {
+            name: call.name.as_str().into(),
+            arguments: Some(call.arguments.as_str().into()),
+            occurrence: None,
+        },
+        tool_call_id: call.id.as_deref().map(Cow::Borrowed),
+        ..Facts::default()
+    }
+}
+
+impl<'a> Execution<'a> {
+    fn start(run: Run, call: Cow<'a, ToolCall>) -> Self {
+        let span = run.recorder().start(
+            &Facts {
+                step: run.step(),
+                ..facts_of(&call)
+            },
+            &call.name,
+            run.parent_of_calls(),
+        );
+        Self {
+            run,
+            call,
+            span,
+            ended: false,
+        }
+    }
+
+    fn end<T: ToolOutput>(&mut self, result: Result<&T, &Failure>) {
+        match result {
+            Ok(output) => self.end_as(ToolOutcome::Success, Some(&output.to_text()), None),
+            Err(failure) => self.end_as(ToolOutcome::Error, Some(failure.message()), Some(failure)),
+        }
+    }
+
+    fn end_as(&mut self, outcome: ToolOutcome, result: Option<&str>, failure: Option<&Failure>) {
+        self.ended = true;
+        let facts = Facts {
+            tool_outcome: Some(outcome),
+            tool_result: result.map(Cow::Borrowed),
+            failed: failure.is_some(),
+            error_type: failure.map(|failure| failure.kind().into()),
+            ..facts_of(&self.call)
+        };
+        self.run.recorder().end(
+            &self.span,
+            &facts,
+            Conversation::default(),
+            failure.map_or("", Failure::message),
+        );
+    }
+}
+
+impl Drop for Execution<'_> {
+    fn drop(&mut self) {
+        match (self.ended, std::thread::panicking()) {
+            (true, _) => {}
+            (false, true) => self.end_as(ToolOutcome::Error, None, Some(&Failure::unfinished())),
+            (false, false) => self.end_as(ToolOutcome::Cancelled, None, None),
+        }
+    }
+}
+
+/// A tool call that is going on, from [`Tool::start`]. If it is dropped unfinished, the call was cancelled.
+#[must_use = "dropping it ends the call as cancelled"]
+pub struct ToolGuard(Execution<'static>);
+
+impl ToolGuard {
+    /// The OpenTelemetry context in which the call is current.
+    pub fn context(&self) -> Context {
+        self.0.span.context.clone()
+    }
+
+    /// Ends the call with its result.
+    pub fn finish(mut self, result: &str) {
+        self.0.end_as(ToolOutcome::Success, Some(result), None);
+    }
+
+    /// Ends the call with an error.
+    pub fn fail(mut self, error: impl Into<BoxError>) -> Failure {
+        let failure = Failure::wrap(error);
+        self.0.end::<String>(Err(&failure));
+        failure
+    }
+}
+
+impl fmt::Debug for ToolGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ToolGuard").field(&self.0.call).finish()
+    }
+}
