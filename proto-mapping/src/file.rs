@@ -22,7 +22,7 @@ pub(crate) struct File {
     pub(crate) schema_url: Option<String>,
     pub(crate) spans: BTreeMap<SpanRole, SpanSpec>,
     pub(crate) write: BTreeMap<Fact, Spanned<Rules<WriteRule>>>,
-    pub(crate) spell: BTreeMap<Fact, Constants>,
+    pub(crate) spell: BTreeMap<Fact, BTreeMap<String, Spanned<String>>>,
     pub(crate) metrics: BTreeMap<String, Spanned<MetricSpec>>,
     pub(crate) read: BTreeMap<Fact, Spanned<Rules<ReadRule>>>,
     pub(crate) roles: Vec<RoleRule>,
@@ -227,6 +227,8 @@ pub(crate) struct ContentSpec {
     pub(crate) keys: Vec<String>,
     /// Everyday words, which are content only on a span that is an instrumentation's.
     pub(crate) common_keys: Vec<String>,
+    /// Keys that show a span to be one, besides those that give a role or hold content.
+    pub(crate) marks: Vec<String>,
     /// Keys that a prefix would take for content.
     pub(crate) except: Vec<String>,
     pub(crate) events: Vec<String>,
@@ -335,6 +337,20 @@ impl ReadRule {
         } else {
             unit_fault(self.unit, fact)
         }
+    }
+}
+
+/// Why `ours` is not a value of `fact` that a file can respell, if it is not.
+pub(crate) fn spelling_fault(fact: Fact, ours: &str) -> Option<&'static str> {
+    match fact {
+        Fact::Provider => None,
+        Fact::FinishReason => FinishReason::from_name(ours)
+            .is_none()
+            .then_some("expected stop, length, tool_call, refusal, filter, error or other"),
+        Fact::ToolOutcome => ToolOutcome::from_name(ours)
+            .is_none()
+            .then_some("expected success, error or cancelled"),
+        _ => Some("only provider, finish_reason and tool_outcome can be spelled another way"),
     }
 }
 

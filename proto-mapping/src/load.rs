@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use crate::file::File;
+use crate::file::{File, spelling_fault};
 
 macro_rules! built_in {
     ($($name:literal),+) => {
@@ -85,7 +85,9 @@ impl Parsed {
         };
         parsed.file = toml::from_str(&parsed.text)
             .map_err(|error| parsed.invalid(error.span().unwrap_or(0..0), error.message()))?;
-        let File { write, read, .. } = &parsed.file;
+        let File {
+            write, read, spell, ..
+        } = &parsed.file;
         let in_write = write.iter().find_map(|(&fact, rules)| {
             Some((
                 rules.span(),
@@ -98,7 +100,11 @@ impl Parsed {
                 rules.get_ref().0.iter().find_map(|rule| rule.fault(fact))?,
             ))
         });
-        match in_write.or(in_read) {
+        let in_spell = spell
+            .iter()
+            .flat_map(|(&fact, table)| table.iter().map(move |pair| (fact, pair)))
+            .find_map(|(fact, (ours, theirs))| Some((theirs.span(), spelling_fault(fact, ours)?)));
+        match in_write.or(in_read).or(in_spell) {
             Some((place, message)) => Err(parsed.invalid(place, message)),
             None => Ok(Arc::new(parsed)),
         }

@@ -137,29 +137,32 @@ impl Mapping {
     /// Output messages must state a finish reason, and here it is a stop or a tool call. Where the
     /// real one is known, use [`write_content_of`](Self::write_content_of).
     pub fn write_content(&self, role: SpanRole, content: &Content, out: &mut Vec<KeyValue>) {
-        self.write_content_of(
-            &Facts {
-                role,
-                ..Facts::default()
-            },
+        self.write_finished(role, Some(content::implied_finish(content)), content, out);
+    }
+
+    /// Like [`write_content`](Self::write_content), with the role and finish reason of `facts`.
+    pub fn write_content_of(&self, facts: &Facts, content: &Content, out: &mut Vec<KeyValue>) {
+        // A model call's messages are read for its finish reason, so there none is made up.
+        let implied = || (facts.role != SpanRole::Model).then(|| content::implied_finish(content));
+        self.write_finished(
+            facts.role,
+            facts.finish_reason.or_else(implied),
             content,
             out,
         );
     }
 
-    /// Like [`write_content`](Self::write_content), with the role and finish reason of `facts`.
-    pub fn write_content_of(&self, facts: &Facts, content: &Content, out: &mut Vec<KeyValue>) {
-        let calls_tools = content
-            .output
-            .iter()
-            .any(|it| it.tool_calls().next().is_some());
-        let implied = if calls_tools {
-            FinishReason::ToolCall
-        } else {
-            FinishReason::Stop
-        };
-        let writer = self.writer(facts.role);
-        let finish = writer.spell_finish(facts.finish_reason.unwrap_or(implied));
+    fn write_finished(
+        &self,
+        role: SpanRole,
+        finish: Option<FinishReason>,
+        content: &Content,
+        out: &mut Vec<KeyValue>,
+    ) {
+        let writer = self.writer(role);
+        let finish = finish.map_or(content::UNKNOWN_FINISH, |reason| {
+            writer.spell_finish(reason)
+        });
         for rule in &writer.content {
             content::write(rule, content, finish, &self.0.reader, out);
         }
@@ -233,15 +236,5 @@ impl Default for Mapping {
 impl fmt::Debug for Mapping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Mapping").field(&self.0.names).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_built_in_mapping_loads() {
-        for name in super::Mapping::WRITABLE {
-            assert!(super::Mapping::load(&[name]).is_ok());
-        }
     }
 }

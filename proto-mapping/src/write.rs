@@ -52,7 +52,7 @@ impl Rule {
             unit_nanos: rule.unit.unwrap_or_default().nanos(),
             spellings: tables
                 .flatten()
-                .map(|(ours, theirs)| (intern(ours), intern(theirs)))
+                .map(|(ours, theirs)| (intern(ours), intern(theirs.get_ref())))
                 .collect(),
         }
     }

@@ -9,16 +9,31 @@ use std::borrow::Cow;
 
 use opentelemetry::KeyValue;
 
-use crate::Content;
 use crate::fact::Fact;
 use crate::file::Codec;
 use crate::read::Reader;
 use crate::write::Rule;
+use crate::{Content, FinishReason};
 
 /// The type of a part that holds another as text, because it would not survive as it is.
 const OTHER_PART: &str = "runtail.other";
 /// The start of an object that holds arguments or a result as text, for the same reason.
 const WRAPPER: &str = r#"{"runtail.text":"#;
+
+/// Output messages must state a finish reason, also where none is known.
+pub(crate) const UNKNOWN_FINISH: &str = "unknown";
+
+pub(crate) fn implied_finish(content: &Content) -> FinishReason {
+    match content
+        .output
+        .iter()
+        .flat_map(crate::Message::tool_calls)
+        .next()
+    {
+        Some(_) => FinishReason::ToolCall,
+        None => FinishReason::Stop,
+    }
+}
 
 pub(crate) fn write(
     rule: &Rule,

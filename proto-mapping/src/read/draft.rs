@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Reader;
 use super::table::Source;
 use super::value::{Found, boolean, count, number, spelled, unqualified};
+use crate::content::UNKNOWN_FINISH;
 use crate::fact::Fact;
 use crate::{
     CalledTool, DecisionKind, Facts, FinishReason, Occurrence, SpanRole, Termination, ToolOutcome,
@@ -102,7 +103,7 @@ impl<'d, 'a> Draft<'d, 'a> {
                 let mut chosen = None;
                 found.for_each_text(|word| {
                     if is_present(&word)
-                        && word != "unknown"
+                        && word != UNKNOWN_FINISH
                         && matches!(chosen, None | Some((FinishReason::Stop, _)))
                     {
                         chosen = Some((reader.finish_reason(&word), word));
@@ -181,13 +182,16 @@ impl<'d, 'a> Draft<'d, 'a> {
         let gap = self
             .total_tokens
             .and_then(|total| total.checked_sub(sum(&[usage.input, usage.output])));
-        for (whole, part, is_exclusive) in [
-            (&mut usage.input, cached, self.input_is_exclusive),
-            (&mut usage.output, reasoning, self.output_is_exclusive),
+        let both = gap == Some(cached.saturating_add(reasoning));
+        let reasoning_is_apart = self.output_is_exclusive || both || gap == Some(reasoning);
+        let cache_is_apart =
+            self.input_is_exclusive || both || (gap == Some(cached) && cached != reasoning);
+        for (whole, part, is_apart) in [
+            (&mut usage.input, cached, cache_is_apart),
+            (&mut usage.output, reasoning, reasoning_is_apart),
         ] {
-            let fills_gap = gap == Some(part) || gap == Some(cached.saturating_add(reasoning));
             if let Some(whole) = whole
-                && (is_exclusive || part > *whole || fills_gap)
+                && (is_apart || part > *whole)
             {
                 *whole = whole.saturating_add(part);
             }

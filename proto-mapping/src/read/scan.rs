@@ -49,7 +49,10 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
             }
         }
         if self.has_content
-            && self.hits.iter().all(|hit| hit.entry.roles.is_empty())
+            && self
+                .hits
+                .iter()
+                .all(|hit| hit.entry.roles.is_empty() && !hit.entry.marks_span)
             && !self.has_marked_content()
         {
             self.hits.retain(|hit| !hit.entry.is_common_word);

@@ -27,6 +27,8 @@ pub(super) struct Source {
 pub(super) struct Entry {
     pub(super) is_content: bool,
     pub(super) is_common_word: bool,
+    /// Whether the key shows that everyday words on its span are content.
+    pub(super) marks_span: bool,
     ignores_prefixes: bool,
     pub(super) absent: Vec<String>,
     pub(super) sources: Vec<Source>,
@@ -146,6 +148,9 @@ impl Reader {
             for key in &file.content.common_keys {
                 let entry = reader.keys.entry(key);
                 (entry.is_content, entry.is_common_word) = (true, true);
+            }
+            for key in &file.content.marks {
+                reader.keys.entry(key).marks_span = true;
             }
             for key in &file.content.except {
                 reader.keys.entry(key).ignores_prefixes = true;
@@ -338,7 +343,7 @@ impl Reader {
 
         for (fact, table) in &file.spell {
             for (ours, theirs) in table {
-                let theirs = std::slice::from_ref(theirs);
+                let theirs = std::slice::from_ref(theirs.get_ref());
                 match (
                     fact,
                     FinishReason::from_name(ours),
