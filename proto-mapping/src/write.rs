@@ -63,28 +63,42 @@ impl Rule {
         found.map(|&(_, theirs)| theirs)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, datum: Datum, out: &mut Vec<KeyValue>) {
-        let text = |text: StringValue| match self.codec {
-            Some(Codec::List) => Value::Array(Array::String(vec![text])),
-            _ => Value::String(text),
-        };
-        let value = match datum {
-            Datum::Text(ours) => text(match self.respell(ours) {
-                Some(theirs) => theirs.into(),
-                None => ours.to_owned().into(),
-            }),
-            Datum::Name(ours) => text(self.respell(ours).unwrap_or(ours).into()),
+        match datum {
+            Datum::Text(ours) => match self.respell(ours) {
+                Some(theirs) => self.put_text(theirs, out),
+                None => self.put_text(ours.to_owned(), out),
+            },
+            Datum::Name(ours) => self.put_text(self.respell(ours).unwrap_or(ours), out),
             Datum::Texts(texts) => {
                 let texts = texts.iter().map(|text| String::from(&**text).into());
-                Value::Array(Array::String(texts.collect()))
+                self.put(|| Value::Array(Array::String(texts.collect())), out);
             }
-            Datum::Count(count) => Value::I64(i64::try_from(count).unwrap_or(i64::MAX)),
-            Datum::Number(number) => Value::F64(number),
-            Datum::Bool(flag) => Value::Bool(flag),
-            Datum::Time(time) => Value::F64(time.as_nanos() as f64 / self.unit_nanos),
-        };
-        out.push(KeyValue::new(self.key, value));
+            Datum::Count(count) => {
+                self.put(|| Value::I64(i64::try_from(count).unwrap_or(i64::MAX)), out)
+            }
+            Datum::Number(number) => self.put(|| Value::F64(number), out),
+            Datum::Bool(flag) => self.put(|| Value::Bool(flag), out),
+            Datum::Time(time) => {
+                let nanos = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+                self.put(|| Value::F64(nanos as f64 / self.unit_nanos), out);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn put_text(&self, text: impl Into<StringValue>, out: &mut Vec<KeyValue>) {
+        match self.codec {
+            Some(Codec::List) => self.put(|| Value::Array(Array::String(vec![text.into()])), out),
+            _ => self.put(|| Value::String(text.into()), out),
+        }
+    }
+
+    /// Room is made first, so that the pair is built in place. Moving it there costs as much again.
+    #[inline(always)]
+    fn put(&self, value: impl FnOnce() -> Value, out: &mut Vec<KeyValue>) {
+        out.extend(std::iter::once_with(|| KeyValue::new(self.key, value())));
     }
 }
 

@@ -59,7 +59,7 @@ impl<'d, 'a> Draft<'d, 'a> {
         source.rank <= self.ranks[source.fact as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn offer<V: ValueSource<'a>>(&mut self, source: &Source, found: Found<'a, V>) {
         if self.wants(source) && self.set(source, found).is_some() {
             self.ranks[source.fact as usize] = source.rank;
@@ -67,6 +67,7 @@ impl<'d, 'a> Draft<'d, 'a> {
     }
 
     /// Gives `None` if the value is absent or unusable, which leaves the fact as it was.
+    #[inline(always)]
     fn set<V: ValueSource<'a>>(&mut self, source: &Source, found: Found<'a, V>) -> Option<()> {
         let (reader, facts) = (self.reader, &mut *self.facts);
         let is_present = |text: &Cow<str>| !text.is_empty() && !reader.is_placeholder(text);
@@ -262,6 +263,9 @@ impl Reader {
     /// SDKs add the API to the provider's name, as in `openai.chat`.
     #[inline]
     fn provider<'a>(&self, name: Cow<'a, str>) -> Cow<'a, str> {
+        if let Some(known) = self.providers.get(&*name) {
+            return Cow::Borrowed(known);
+        }
         let stems = std::iter::successors(Some(&*name), |stem| Some(stem.rsplit_once('.')?.0));
         let known = stems
             .take(4)

@@ -58,39 +58,15 @@ impl Reader {
         }
         if !slow.is_empty() {
             scan::rank(&mut slow);
-            for &(source, hit) in slow.iter().filter(|(source, _)| !source.fact.is_content()) {
-                if draft.wants(source)
-                    && let Some(found) = scan.dig((source, hit))
-                {
-                    draft.offer(source, found);
-                }
-            }
+            read_from_json(&scan, &slow, &mut draft);
         }
         let is_unnamed = match role {
             SpanRole::Agent => draft.facts.agent.is_none(),
             SpanRole::Tool => draft.facts.tool.name.is_empty(),
             _ => false,
         };
-        if is_unnamed && let Some(entry) = scan.name_entry() {
-            let name = span.name();
-            // Such a name is only the operation.
-            let is_bare = scan
-                .hits
-                .iter()
-                .flat_map(|hit| &hit.entry.roles)
-                .chain(&entry.roles)
-                .any(|(value, ..)| {
-                    value
-                        .as_deref()
-                        .is_some_and(|value| name.split(' ').next() == Some(value))
-                });
-            for source in entry
-                .sources
-                .iter()
-                .filter(|it| !is_bare && it.rule.on.contains(role))
-            {
-                draft.offer(source, Found::<S::Value>::Text(name.into()));
-            }
+        if is_unnamed {
+            read_from_name(&scan, span.name(), &mut draft);
         }
         if scan.has_content {
             read_from_content(&scan, &slow, draft.facts);
@@ -139,6 +115,45 @@ impl Reader {
     pub(crate) fn would_misread(&self, fact: Fact, text: &str) -> bool {
         let mut envelopes = self.envelopes.iter().filter(|(of, _)| *of == fact);
         self.is_placeholder(text) || envelopes.any(|(_, rule)| scan::select(text, rule).is_some())
+    }
+}
+
+/// Digs for the facts that no better source gave.
+fn read_from_json<'m, 'a, V: ValueSource<'a>>(
+    scan: &Scan<'m, 'a, V>,
+    offers: &[Offer<'_, 'm, 'a, V>],
+    draft: &mut Draft<'_, 'a>,
+) {
+    for &(source, hit) in offers.iter().filter(|(it, _)| !it.fact.is_content()) {
+        if draft.wants(source)
+            && let Some(found) = scan.dig((source, hit))
+        {
+            draft.offer(source, found);
+        }
+    }
+}
+
+/// Takes the span's name for the agent's or the tool's, unless it only names the operation.
+fn read_from_name<'a, V: ValueSource<'a>>(
+    scan: &Scan<'_, 'a, V>,
+    name: &'a str,
+    draft: &mut Draft<'_, 'a>,
+) {
+    let Some(entry) = scan.name_entry() else {
+        return;
+    };
+    let operations = scan
+        .hits
+        .iter()
+        .flat_map(|hit| &hit.entry.roles)
+        .chain(&entry.roles);
+    let mut operations = operations.filter_map(|(value, ..)| value.as_deref());
+    if operations.any(|operation| operation == name || name.split(' ').next() == Some(operation)) {
+        return;
+    }
+    let role = draft.facts.role;
+    for source in entry.sources.iter().filter(|it| it.rule.on.contains(role)) {
+        draft.offer(source, Found::<V>::Text(name.into()));
     }
 }
 

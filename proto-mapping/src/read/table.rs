@@ -47,7 +47,7 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, key: &[u8]) -> Option<&Entry> {
         self.exact.get(key).or_else(|| {
             if self.initials & initial(key) == 0 {

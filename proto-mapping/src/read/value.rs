@@ -8,7 +8,7 @@ use crate::content::json::{self, Json};
 use crate::{Scalar, ValueSource};
 
 /// Text as it is, and anything else as JSON.
-#[inline]
+#[inline(always)]
 pub(crate) fn text<'a>(value: impl ValueSource<'a>) -> Option<Cow<'a, str>> {
     match value.scalar() {
         Scalar::Null => None,
