@@ -2,13 +2,23 @@
 
 mod completions;
 mod input;
+mod out_file;
+mod run;
+mod runs;
+mod sample;
+mod show;
+mod span_lines;
+mod table;
 mod terminal;
+mod translate;
+mod units;
 
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueHint};
+use runtail_core::settings::Settings;
 
 /// Read, sample and diagnose the traces of AI agents
 #[derive(Parser)]
@@ -37,15 +47,28 @@ struct Global {
     config: Option<PathBuf>,
 }
 
+impl Global {
+    fn settings(&self) -> anyhow::Result<Settings> {
+        Ok(runtail::load_settings(self.config.as_deref())?)
+    }
+}
+
 #[derive(Subcommand)]
 enum Command {
+    Runs(runs::Args),
+    Show(show::Args),
+    Sample(sample::Args),
+    Translate(translate::Args),
     Completions(completions::Args),
 }
 
 /// An error from a command means bad usage or input. A failed check is `Ok(ExitCode::FAILURE)`.
 fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
-    let _ = &global;
     match command {
+        Command::Runs(args) => runs::run(&args, &global),
+        Command::Show(args) => show::run(&args, &global),
+        Command::Sample(args) => sample::run(&args, &global),
+        Command::Translate(args) => translate::run(&args),
         Command::Completions(args) => completions::run(&args),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use anstream::{AutoStream, ColorChoice};
@@ -24,7 +24,23 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Buffered standard output. Flush it at the end, so that a failed write is reported.
 pub(crate) fn stdout() -> impl Write {
-    BufWriter::with_capacity(1 << 16, io::stdout().lock())
+    BufWriter::with_capacity(1 << 16, AboveBars)
+}
+
+/// Standard output, which on a terminal must not be mixed up with progress bars.
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match io::stdout().is_terminal() {
+            true => BARS.suspend(|| io::stdout().write(bytes)),
+            false => io::stdout().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
 }
 
 /// Text from a trace as it may be shown: on one line, unable to steer the terminal, and in `style`
@@ -119,15 +135,24 @@ fn say(style: Style, label: &str, message: impl Display) {
     });
 }
 
-/// A bar that counts bytes towards `total`, if that is known, and vanishes when dropped.
+/// A bar that counts bytes towards `total`, if that is known.
 pub(crate) fn byte_progress(total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (
-            ProgressBar::new(total),
-            "reading {bar:30} {bytes} of {total_bytes}, {eta} left",
-        ),
-        None => (ProgressBar::no_length(), "reading {bytes}"),
-    };
+    match total {
+        Some(_) => progress(total, "reading {bar:30} {bytes} of {total_bytes}"),
+        None => progress(total, "reading {bytes}"),
+    }
+}
+
+/// A bar that counts traces.
+pub(crate) fn trace_progress(total: usize) -> ProgressBar {
+    progress(
+        Some(total as u64),
+        "summing {bar:30} {human_pos} of {human_len} traces",
+    )
+}
+
+fn progress(total: Option<u64>, template: &str) -> ProgressBar {
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     BARS.add(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }

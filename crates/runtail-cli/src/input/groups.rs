@@ -28,8 +28,10 @@ impl Group {
 }
 
 /// Collects a request's spans. A decoder fills in `origin` and ends each scope, resource and request.
+#[derive(Default)]
 pub(super) struct Groups {
-    sender: SyncSender<Vec<Group>>,
+    /// Without one, spans pile up until another collector [takes](Self::take_from) them.
+    sender: Option<SyncSender<Vec<Group>>>,
     /// What is known so far of the open resource and scope.
     pub(super) origin: Origin,
     /// The spans of the open scope.
@@ -51,17 +53,8 @@ pub(super) struct Groups {
 impl Groups {
     pub(super) fn new(sender: SyncSender<Vec<Group>>) -> Self {
         Self {
-            sender,
-            origin: Origin::default(),
-            spans: Vec::new(),
-            scopes: Vec::new(),
-            request: Vec::new(),
-            held: 0,
-            left_without_resource: false,
-            had_late_resource: false,
-            parcel: Vec::new(),
-            parcel_len: 0,
-            sent: 0,
+            sender: Some(sender),
+            ..Self::default()
         }
     }
 
@@ -96,12 +89,28 @@ impl Groups {
         self.sent += self.request.len() as u64;
         self.parcel.append(&mut self.request);
         self.parcel_len += mem::take(&mut self.held);
-        if self.parcel_len >= PARCEL {
+        if self.parcel_len
+            >= if self.sender.is_some() {
+                PARCEL
+            } else {
+                MAX_HELD
+            }
+        {
             self.parcel_len = 0;
             let parcel = mem::take(&mut self.parcel);
-            self.sender.send(parcel).map_err(|_| Fault::Unwanted)?;
+            match &self.sender {
+                Some(sender) => sender.send(parcel).map_err(|_| Fault::Unwanted)?,
+                None => return Err(Fault::Unwanted),
+            }
         }
         Ok(())
+    }
+
+    /// Passes on the requests that `other` has ended.
+    pub(super) fn take_from(&mut self, mut other: Self) -> Result<(), Fault> {
+        self.request.append(&mut other.parcel);
+        self.held += other.parcel_len;
+        self.end_request()
     }
 
     /// Forgets whatever has not been ended.
@@ -120,7 +129,7 @@ impl Groups {
 
     pub(super) fn finish(self) {
         // A reader that has gone has its own error to report.
-        let _ = self.sender.send(self.parcel);
+        let _ = self.sender.map(|sender| sender.send(self.parcel));
     }
 
     fn close_spans(&mut self) {

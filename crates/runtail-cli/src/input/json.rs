@@ -2,33 +2,31 @@
 //!
 //! The outer levels are walked here a token at a time, so only one span need be in memory.
 
-use std::mem;
+use std::{mem, thread};
 
 use runtail_core::otlp::Part;
 use runtail_core::otlp::json::{JsonError, Reader, is_key};
 
 use super::groups::Groups;
 use super::window::Window;
-use super::{Fault, MAX_PIECE, jaeger};
+use super::{Fault, MAX_PIECE, jaeger, threads};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// How many arrays and envelopes may surround a request.
 const MAX_WRAPPERS: usize = 8;
+/// How many bytes of lines a thread takes at a time.
+const SHARE: usize = 1 << 20;
 const EXPECTED: &str =
     "OTLP (`resourceSpans`), or a download from Jaeger (`data`) or Tempo (`batches`)";
 
 /// Reads a file to its end, and returns what the user should be warned of.
 pub(super) fn read(window: &mut Window, groups: &mut Groups) -> Result<Vec<String>, Fault> {
-    let mut file = JsonFile {
-        window,
-        groups,
-        span: Vec::new(),
-        has_traces: false,
-        other_signals: 0,
-    };
+    let mut file = JsonFile::new(window, groups);
     let mut is_empty = true;
     while file.find_document()? {
-        file.document(0)?;
+        if !file.lines_at_once()? {
+            file.document(0)?;
+        }
         is_empty = false;
     }
     let mut notes = Vec::new();
@@ -57,11 +55,59 @@ struct JsonFile<'a> {
     /// Whether anything so far has shown that this is a trace file.
     has_traces: bool,
     other_signals: u64,
+    /// Up to this offset, documents are read one at a time.
+    one_by_one_until: u64,
 }
 
 type Step<T = ()> = Result<T, Fault>;
 
-impl JsonFile<'_> {
+impl<'a> JsonFile<'a> {
+    fn new(window: &'a mut Window, groups: &'a mut Groups) -> Self {
+        Self {
+            window,
+            groups,
+            span: Vec::new(),
+            has_traces: false,
+            other_signals: 0,
+            one_by_one_until: 0,
+        }
+    }
+
+    /// Reads the next few megabytes on several threads, if they are whole lines of traces and
+    /// nothing else. Whatever is unusual is left to be read, and reported, a document at a time.
+    fn lines_at_once(&mut self) -> Step<bool> {
+        let offset = self.window.offset();
+        if !self.has_traces || offset < self.one_by_one_until {
+            return Ok(false);
+        }
+        let threads = threads();
+        let in_view = self.window.at_least(threads * SHARE)?;
+        let mut rest = in_view;
+        let mut next_share = || {
+            let end = memchr::memrchr(b'\n', rest.get(..SHARE)?)?;
+            rest.split_off(..=end)
+        };
+        let shares: Vec<_> = (0..threads).map_while(|_| next_share()).collect();
+        let (len, in_view) = (in_view.len() - rest.len(), in_view.len());
+        let read: Option<Vec<Groups>> = thread::scope(|scope| {
+            let (first, others) = shares.split_first()?;
+            let others: Vec<_> = others
+                .iter()
+                .map(|lines| scope.spawn(|| read_lines(lines)))
+                .collect();
+            let others = others.into_iter().map(|other| other.join().ok().flatten());
+            [read_lines(first)].into_iter().chain(others).collect()
+        });
+        let Some(read) = read else {
+            self.one_by_one_until = offset + 8 * in_view as u64;
+            return Ok(false);
+        };
+        self.window.advance(len);
+        read.into_iter()
+            .try_for_each(|lines| self.groups.take_from(lines))?;
+        Ok(true)
+    }
+
     /// Steps over what may lie between documents, and says whether another follows.
     fn find_document(&mut self) -> Step<bool> {
         loop {
@@ -299,6 +345,16 @@ impl JsonFile<'_> {
             false => Fault::OtherKind(message),
         }
     }
+}
+
+/// The spans of `lines`, if those are whole requests of traces.
+fn read_lines(lines: &[u8]) -> Option<Groups> {
+    let (mut window, mut groups) = (Window::over(lines.to_vec()), Groups::default());
+    let mut file = JsonFile::new(&mut window, &mut groups);
+    while file.find_document().ok()? {
+        file.document(0).ok()?;
+    }
+    (file.other_signals == 0).then_some(groups)
 }
 
 /// What a key that none of our formats has suggests.

@@ -6,10 +6,11 @@ mod jaeger;
 mod json;
 mod protobuf;
 mod spool;
+mod trace;
 mod window;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::{io, panic, thread};
 
 use anyhow::{Result, bail};
@@ -18,7 +19,8 @@ use runtail_core::otlp::{Origin, SpanView};
 
 use self::files::Source;
 use self::groups::Groups;
-pub(crate) use self::spool::{Spool, Trace};
+pub(crate) use self::spool::{Entry, Spool};
+pub(crate) use self::trace::Trace;
 use crate::terminal;
 
 /// The most that one span, or one trace of a Jaeger download, may take in a file.
@@ -98,6 +100,13 @@ impl Inputs {
             all => format!("the {} inputs", all.len()),
         }
     }
+}
+
+/// How many threads share a piece of work.
+fn threads() -> usize {
+    static THREADS: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, |cores| cores.get().min(8)));
+    *THREADS
 }
 
 fn decode_all(sources: &[Source], mut groups: Groups) -> Result<()> {

@@ -32,6 +32,15 @@ impl Window {
         }
     }
 
+    /// A stream that is all in view.
+    pub(super) fn over(buffer: Vec<u8>) -> Self {
+        Self {
+            buffer,
+            is_drained: true,
+            ..Self::new(io::empty())
+        }
+    }
+
     /// What is left of the stream, as `decoder` turns it.
     pub(super) fn through<R: Read + 'static>(mut self, decoder: fn(Box<dyn Read>) -> R) -> Self {
         self.buffer.drain(..self.start);

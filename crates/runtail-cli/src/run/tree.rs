@@ -1,0 +1,380 @@
+//! A run's spans as an indented tree.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anstyle::Style;
+use foldhash::HashMap;
+use opentelemetry::SpanId;
+use runtail_core::summary::{Step, ToolUse};
+use runtail_mapping::{Decision, FinishReason, Mapping, SpanRole, SpanSource, ToolOutcome, keys};
+
+use super::row::{oddities, style_of};
+use super::{Calls, Run, RunSpan};
+use crate::table::Align::{Left, Right};
+use crate::table::{Cells, Table};
+use crate::terminal::{ACCENT, BAD, BOLD, DIM, ODD, PLAIN, paint, shorten};
+use crate::units::{self, count, counted};
+
+/// Deeper spans are indented no further.
+const MAX_INDENT: usize = 24;
+
+/// Which spans a tree has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    /// Agents, calls, decisions and errors, with the spans above them.
+    Calls,
+    All,
+}
+
+/// A line of the tree.
+struct Node<'a> {
+    what: What<'a>,
+    start: u64,
+    parent: Option<usize>,
+}
+
+enum What<'a> {
+    Span(&'a RunSpan<'a>),
+    Decision(Decision),
+    /// A tool call that has no span, with its number.
+    Asked(usize, &'a ToolUse),
+}
+
+type Notes = Vec<(Style, String)>;
+
+impl Run<'_> {
+    /// Writes a few lines with the run's outcome and totals.
+    pub(crate) fn write_heading(&self, out: &mut impl Write) -> io::Result<()> {
+        let run = &self.summary;
+        writeln!(
+            out,
+            "{}  {}  {}  {} UTC, {}",
+            paint(ACCENT, &run.trace_id.to_string()),
+            paint(BOLD, &shorten(&run.agent, 60)),
+            paint(style_of(run.termination), run.termination.as_str()),
+            units::clock(run.start),
+            units::duration(run.duration()),
+        )?;
+        writeln!(
+            out,
+            "{}, {}, {} tokens in ({} cached), {} out, cost {}",
+            counted(run.model_calls, "step"),
+            counted(run.tool_calls, "tool call"),
+            count(run.input_tokens),
+            count(run.cache_read_tokens),
+            count(run.output_tokens),
+            run.cost_usd
+                .map_or("unknown".into(), |usd| units::usd(Some(usd))),
+        )?;
+        let verdict = if self.sampling.kept {
+            "kept"
+        } else {
+            "dropped"
+        };
+        let reasons = if self.sampling.why.is_empty() {
+            &self.sampling.reasons
+        } else {
+            &self.sampling.why
+        };
+        for (label, style, items) in [
+            ("noted", ODD, &oddities(run)),
+            ("tags", PLAIN, &run.tags),
+            (verdict, PLAIN, reasons),
+        ] {
+            if !items.is_empty() {
+                writeln!(
+                    out,
+                    "{label}: {}",
+                    paint(style, &shorten(&items.join("; "), 400))
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the spans, each below its parent and in order of their start.
+    pub(crate) fn write_tree(&self, detail: Detail, out: &mut impl Write) -> io::Result<()> {
+        let calls = self.calls();
+        let nodes = self.nodes(&calls);
+        let shown = shown(&nodes, detail);
+        // Latest first, because they are taken from a stack.
+        let mut order: Vec<_> = (0..nodes.len()).filter(|&index| shown[index]).collect();
+        order.sort_by_key(|&index| std::cmp::Reverse((nodes[index].start, index)));
+        let mut children: HashMap<Option<usize>, Vec<usize>> = HashMap::default();
+        for &index in &order {
+            children.entry(nodes[index].parent).or_default().push(index);
+        }
+
+        let mut table = Table::new(&[("AT", Right), ("TOOK", Right), ("SPAN", Left), ("", Left)]);
+        let roots = children.remove(&None).unwrap_or_default();
+        let mut stack: Vec<_> = roots.into_iter().map(|root| (root, 0, true)).collect();
+        let mut rails = Vec::new();
+        while let Some((index, depth, is_last)) = stack.pop() {
+            rails.truncate(depth);
+            let above = rails.iter().skip(1).take(MAX_INDENT).copied();
+            let branch = (depth > 0).then_some(if is_last { "└─ " } else { "├─ " });
+            table.push(self.cells(&nodes[index], above.chain(branch).collect(), &calls));
+            rails.push(if is_last { "   " } else { "│  " });
+            let below = children
+                .remove(&Some(index))
+                .unwrap_or_default()
+                .into_iter()
+                .enumerate();
+            stack.extend(below.map(|(nth, child)| (child, depth + 1, nth == 0)));
+        }
+        table.write(out)?;
+        let hidden = nodes
+            .iter()
+            .zip(&shown)
+            .filter(|&(_, shown)| !shown)
+            .count();
+        if hidden > 0 {
+            let note = format!(
+                "and {}, which `runtail show --all` lists",
+                counted(hidden as u64, "other span")
+            );
+            writeln!(out, "{}", paint(DIM, &note))?;
+        }
+        Ok(())
+    }
+
+    /// The spans first, at their own indexes, then what hangs from them. Parents form no cycle.
+    fn nodes<'a>(&'a self, calls: &Calls<'a>) -> Vec<Node<'a>> {
+        let by_id: HashMap<SpanId, usize> = self
+            .spans
+            .iter()
+            .map(|span| span.view.span_id)
+            .zip(0..)
+            .collect();
+        let (mut nodes, mut extras) = (Vec::new(), Vec::new());
+        for (index, span) in self.spans.iter().enumerate() {
+            let mut what = What::Span(span);
+            for (time, decision) in Mapping::read_decisions(&span.view) {
+                match span.view.name() == keys::DECISION {
+                    true => what = What::Decision(decision),
+                    false => extras.push(Node {
+                        what: What::Decision(decision),
+                        start: time,
+                        parent: Some(index),
+                    }),
+                }
+            }
+            let asked = calls
+                .tools
+                .get(&span.view.span_id)
+                .filter(|_| span.facts.role != SpanRole::Tool);
+            for &(number, tool) in asked.into_iter().flatten() {
+                extras.push(Node {
+                    what: What::Asked(number, tool),
+                    start: span.view.end,
+                    parent: Some(index),
+                });
+            }
+            nodes.push(Node {
+                what,
+                start: span.view.start,
+                parent: by_id.get(&span.view.parent_id).copied(),
+            });
+        }
+        cut_cycles(&mut nodes);
+        nodes.append(&mut extras);
+        nodes
+    }
+
+    fn cells(&self, node: &Node<'_>, indent: String, calls: &Calls<'_>) -> Cells {
+        let since =
+            |from: u64, to: u64| units::duration(Duration::from_nanos(to.saturating_sub(from)));
+        let (took, (style, label), notes) = match &node.what {
+            What::Span(span) => (
+                since(span.view.start, span.view.end),
+                label(span, calls),
+                span_notes(span, calls),
+            ),
+            What::Decision(decision) => (
+                String::new(),
+                (ACCENT, format!("◆ {}", decision.kind())),
+                vec![(PLAIN, describe(decision))],
+            ),
+            What::Asked(number, tool) => (
+                String::new(),
+                (PLAIN, format!("tool {number}: {}", tool.name())),
+                repeat_notes(tool).collect(),
+            ),
+        };
+        let notes = notes
+            .into_iter()
+            .flat_map(|(style, note)| [(PLAIN, ", ".into()), (style, shorten(&note, 120))]);
+        Cells::default()
+            .add_styled(DIM, since(self.summary.start, node.start))
+            .add(took)
+            .add_parts([(DIM, indent), (style, shorten(&label, 48))])
+            .add_parts(notes.skip(1))
+    }
+}
+
+/// A damaged trace may have spans that are their own ancestors. One of each ring becomes a root.
+fn cut_cycles(nodes: &mut [Node<'_>]) {
+    let mut reached_from = vec![None; nodes.len()];
+    for first in 0..nodes.len() {
+        let mut next = Some(first);
+        while let Some(index) = next.filter(|&index| reached_from[index].is_none()) {
+            reached_from[index] = Some(first);
+            next = nodes[index].parent;
+        }
+        if let Some(ring) = next.filter(|&index| reached_from[index] == Some(first)) {
+            nodes[ring].parent = None;
+        }
+    }
+}
+
+fn shown(nodes: &[Node<'_>], detail: Detail) -> Vec<bool> {
+    let mut shown = vec![detail == Detail::All; nodes.len()];
+    for (index, node) in nodes.iter().enumerate() {
+        let matters = match node.what {
+            What::Span(span) => span.facts.role != SpanRole::Other || span.facts.failed,
+            _ => true,
+        };
+        let mut next = matters.then_some(index);
+        while let Some(index) = next.filter(|&index| !shown[index]) {
+            shown[index] = true;
+            next = nodes[index].parent;
+        }
+    }
+    shown
+}
+
+/// Calls are named alike in every dialect. A span that only wraps one keeps its own name.
+fn label(span: &RunSpan<'_>, calls: &Calls<'_>) -> (Style, String) {
+    let (id, name) = (span.view.span_id, span.view.name());
+    let tool = calls.tools.get(&id).and_then(|tools| tools.first());
+    let (style, label) = match (calls.steps.get(&id), tool, &span.facts.agent) {
+        (Some((number, step)), ..) => (
+            PLAIN,
+            format!(
+                "step {number}: {}",
+                step.served_model().or(step.request_model()).unwrap_or(name)
+            ),
+        ),
+        (_, Some((number, tool)), _) => (
+            PLAIN,
+            format!(
+                "tool {number}: {}",
+                Some(tool.name())
+                    .filter(|own| !own.is_empty())
+                    .unwrap_or(name)
+            ),
+        ),
+        (.., Some(agent)) if span.facts.role == SpanRole::Agent => (BOLD, format!("agent {agent}")),
+        _ if span.facts.role == SpanRole::Agent => (BOLD, name.into()),
+        _ => (DIM, name.into()),
+    };
+    (if span.facts.failed { BAD } else { style }, label)
+}
+
+fn span_notes(RunSpan { view, facts, .. }: &RunSpan<'_>, calls: &Calls<'_>) -> Notes {
+    let mut notes = Notes::new();
+    let mut failed = facts.failed || facts.tool_outcome == Some(ToolOutcome::Error);
+    if let Some((_, step)) = calls.steps.get(&view.span_id) {
+        notes = step_notes(step);
+        failed |= step.failed;
+    } else if let Some([(_, tool)]) = calls.tools.get(&view.span_id).map(Vec::as_slice) {
+        notes.extend(repeat_notes(tool));
+        failed |= tool.failed;
+    }
+    notes.extend(
+        facts
+            .termination
+            .map(|ending| (style_of(ending), ending.to_string())),
+    );
+    if facts.tool_outcome == Some(ToolOutcome::Cancelled) {
+        notes.push((ODD, "cancelled".into()));
+    }
+    notes.extend(
+        facts
+            .flag
+            .as_ref()
+            .map(|why| (ODD, format!("flagged {why}"))),
+    );
+    if failed {
+        let kind = facts.error_type.as_deref().unwrap_or("failed");
+        let message = view
+            .error()
+            .and_then(|message| message.lines().next())
+            .unwrap_or_default();
+        notes.push(match message {
+            "" => (BAD, kind.into()),
+            _ if message.starts_with(kind) => (BAD, message.into()),
+            _ => (BAD, format!("{kind}: {message}")),
+        });
+    }
+    notes
+}
+
+fn step_notes(step: &Step) -> Notes {
+    let usage = step.usage;
+    let cached = usage.cache_read.filter(|&tokens| tokens > 0);
+    let cached = cached.map_or(String::new(), |tokens| {
+        format!(" ({} cached)", count(tokens))
+    });
+    let plain = [
+        usage
+            .input
+            .map(|tokens| format!("{} in{cached}", count(tokens))),
+        usage.output.map(|tokens| format!("{} out", count(tokens))),
+        step.cost_usd.map(|usd| units::usd(Some(usd))),
+    ];
+    let finish = step
+        .finish_reason
+        .filter(|&reason| reason != FinishReason::Error || !step.failed);
+    let finish = finish.map(|reason| match reason {
+        FinishReason::Stop | FinishReason::ToolCall => (DIM, reason.to_string()),
+        _ => (ODD, reason.to_string()),
+    });
+    plain
+        .into_iter()
+        .flatten()
+        .map(|note| (PLAIN, note))
+        .chain(finish)
+        .collect()
+}
+
+fn repeat_notes(tool: &ToolUse) -> impl Iterator<Item = (Style, String)> {
+    let repeat = tool
+        .repeat_of
+        .map(|first| format!("repeats tool {}", first + 1));
+    let same = tool.same_result.then(|| "same result".into());
+    repeat.into_iter().chain(same).map(|note| (ODD, note))
+}
+
+fn describe(decision: &Decision) -> String {
+    match decision {
+        Decision::ContextPruned {
+            removed,
+            size_before,
+            size_after,
+        }
+        | Decision::ContextSummarized {
+            removed,
+            size_before,
+            size_after,
+        } => {
+            format!(
+                "{}, size {} to {}",
+                counted(removed.len() as u64, "message"),
+                count(*size_before),
+                count(*size_after)
+            )
+        }
+        Decision::ModelSelected { model, reason } => format!("{model}: {reason}"),
+        Decision::ModelFallback { from, to, reason } => format!("{from} to {to}: {reason}"),
+        Decision::ToolRejected { tool, reason } => format!("{tool}: {reason}"),
+        Decision::RetryInjected { attempt, reason } => format!("retry {attempt}: {reason}"),
+        Decision::Custom { name, details } => {
+            details.iter().fold(name.clone(), |text, (key, value)| {
+                format!("{text} {key}={value}")
+            })
+        }
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,11 @@
+//! The `runtail` binary, run as a user runs it.
+
+mod frame;
+mod harness;
+mod input;
+mod recorded;
+mod runs;
+mod sample;
+mod show;
+mod spans;
+mod translate;
