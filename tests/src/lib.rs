@@ -1,6 +1,8 @@
 //! What the end-to-end tests and benchmarks share. Its helpers panic on failure, as tests do.
 
 mod collector;
+#[cfg(doctest)]
+mod docs;
 mod paths;
 mod port;
 mod received;

@@ -1,0 +1,12 @@
+//! The manual's Rust snippets, compiled as doctests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        $(#[doc = include_str!(concat!("../../", $path))] mod $name {})*
+    };
+}
+
+pages! {
+    export: "docs/export.md",
+    mappings: "docs/mappings.md",
+}
