@@ -55,6 +55,10 @@ pub struct Chat<'a> {
     model: &'a str,
     messages: &'a [Message],
     tools: Option<&'a Toolset>,
+    tool_names: &'a [&'a str],
+    /// Messages and bytes, where the caller has measured them.
+    context_size: Option<(u64, u64)>,
+    parent: Option<&'a Context>,
 }
 
 impl<'a> Chat<'a> {
@@ -65,6 +69,9 @@ impl<'a> Chat<'a> {
             model,
             messages: &[],
             tools: None,
+            tool_names: &[],
+            context_size: None,
+            parent: None,
         }
     }
 
@@ -78,6 +85,26 @@ impl<'a> Chat<'a> {
     /// The tools on offer.
     pub fn tools(mut self, tools: &'a Toolset) -> Self {
         self.tools = Some(tools);
+        self
+    }
+
+    /// The size of the context, for a caller that does not build [`messages`](Self::messages) unless
+    /// [`Run::wants_content`] says so.
+    pub fn context_size(mut self, messages: usize, bytes: usize) -> Self {
+        self.context_size = Some((messages as u64, bytes as u64));
+        self
+    }
+
+    /// The names of the tools on offer, in place of [`tools`](Self::tools).
+    pub fn tool_names(mut self, names: &'a [&'a str]) -> Self {
+        self.tool_names = names;
+        self
+    }
+
+    /// Nests the call under the span of `parent`, such as a framework's own span for the same call, which
+    /// then counts once. A context from outside the run is ignored.
+    pub fn under(mut self, parent: &'a Context) -> Self {
+        self.parent = Some(parent).filter(|parent| self.run.encloses(parent));
         self
     }
 
@@ -132,30 +159,32 @@ impl<'a> Chat<'a> {
             tools,
             ..
         } = self;
-        let known = !self.messages.is_empty();
-        let context_bytes = known.then(|| {
-            self.messages
-                .iter()
-                .map(|message| message.text_len() as u64)
-                .sum()
-        });
+        let (context_messages, context_bytes) = self
+            .context_size
+            .or_else(|| {
+                let bytes = self.messages.iter().map(Message::text_len).sum::<usize>();
+                (!self.messages.is_empty()).then_some((self.messages.len() as u64, bytes as u64))
+            })
+            .unzip();
         let facts = Facts {
             role: SpanRole::Model,
             conversation_id: run.conversation_id(),
             step: Some(run.next_step()),
             provider: Some(provider.into()),
             request_model: Some(model.into()),
-            tools_offered: tools
-                .iter()
-                .flat_map(|tools| tools.definitions())
-                .map(|tool| tool.name.as_str().into())
-                .collect(),
-            context_messages: known.then_some(self.messages.len() as u64),
+            tools_offered: match tools {
+                Some(tools) => {
+                    Vec::from_iter(tools.definitions().iter().map(|tool| (&tool.name).into()))
+                }
+                None => self.tool_names.iter().map(|&name| name.into()).collect(),
+            },
+            context_messages,
             context_bytes,
             ..Facts::default()
         };
         let (span, number) = (
-            run.recorder().start(&facts, model, run.parent_of_calls()),
+            run.recorder()
+                .start(&facts, model, &run.parent_of_model_call(self.parent)),
             facts.step,
         );
         drop(facts);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use runtail_core::otlp::{SpanWriter, unix_nanos};
 use runtail_core::parcel::Conversation;
 use runtail_core::sampler::Flag;
-use runtail_core::settings::DecisionsAs;
+use runtail_core::settings::{ContentLevel, DecisionsAs};
 use runtail_mapping::{Decision, Facts, Mapping, SpanRole, Termination, ToolCall, keys};
 
 use super::span::{OpenSpan, Recorder};
@@ -32,6 +32,8 @@ struct Shared {
     recorder: Arc<Recorder>,
     agent: Arc<str>,
     span: OpenSpan,
+    /// The span's context, marked as being inside a model call.
+    in_model_call: OnceLock<Context>,
     conversation_id: OnceLock<Box<str>>,
     steps: AtomicU32,
     decisions: AtomicU32,
@@ -49,7 +51,10 @@ struct Notes {
 }
 
 /// The run that a context belongs to. The run holds that context, so this cannot hold the run.
-struct Current(Weak<Shared>);
+struct Current {
+    run: Weak<Shared>,
+    in_model_call: bool,
+}
 
 impl Run {
     pub(super) fn start(agent: &Agent, parent: &Context) -> Self {
@@ -65,8 +70,12 @@ impl Run {
             span: agent.recorder.start(
                 &facts,
                 &agent.name,
-                &parent.with_value(Current(run.clone())),
+                &parent.with_value(Current {
+                    run: run.clone(),
+                    in_model_call: false,
+                }),
             ),
+            in_model_call: OnceLock::new(),
             conversation_id: inherited.map_or_else(OnceLock::new, OnceLock::from),
             steps: AtomicU32::new(0),
             decisions: AtomicU32::new(0),
@@ -114,7 +123,24 @@ impl Run {
     }
 
     fn of(context: &Context) -> Option<Self> {
-        context.get::<Current>()?.0.upgrade().map(Self)
+        context.get::<Current>()?.run.upgrade().map(Self)
+    }
+
+    /// Whether the calling code is inside a model call that is already being recorded. A client that
+    /// records its own calls must then leave this one alone, or it would be two steps.
+    pub fn in_model_call() -> bool {
+        Context::map_current(|context| {
+            context
+                .get::<Current>()
+                .is_some_and(|current| current.in_model_call)
+        })
+    }
+
+    /// Whether anything will read the messages and tool definitions of this run's model calls. If not,
+    /// [`Chat::context_size`] and [`Chat::tool_names`] record as much.
+    pub fn wants_content(&self) -> bool {
+        let rule = &self.recorder().engine.intake.rule;
+        rule.messages != ContentLevel::Off || rule.tools != ContentLevel::Off
     }
 
     /// Begins a model call: one step. `provider` is a name such as `openai`, `anthropic` or `gcp.gemini`.
@@ -242,6 +268,25 @@ impl Run {
 
     pub(super) fn parent_of_calls(&self) -> &Context {
         &self.0.span.context
+    }
+
+    /// `parent`, or else the run's own context, marked for [`in_model_call`](Self::in_model_call).
+    pub(super) fn parent_of_model_call(&self, parent: Option<&Context>) -> Cow<'_, Context> {
+        let mark = |context: &Context| {
+            context.with_value(Current {
+                run: Arc::downgrade(&self.0),
+                in_model_call: true,
+            })
+        };
+        let is_deeper = |parent: &&Context| parent.span().span_context().span_id() != self.ids().1;
+        match parent.filter(is_deeper) {
+            Some(parent) => Cow::Owned(mark(parent)),
+            None => Cow::Borrowed(
+                self.0
+                    .in_model_call
+                    .get_or_init(|| mark(self.parent_of_calls())),
+            ),
+        }
     }
 
     pub(super) fn conversation_id(&self) -> Option<Cow<'_, str>> {
