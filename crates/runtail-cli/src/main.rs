@@ -1,6 +1,7 @@
 //! The `runtail` command. Each subcommand is a module with an `Args` and a `run`.
 
 mod completions;
+mod content;
 mod input;
 mod out_file;
 mod run;
