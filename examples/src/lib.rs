@@ -1,1 +1,5 @@
 //! Code that the example programs share with the tests.
+
+mod trajectory;
+
+pub use trajectory::{Trajectory, Turn, load_airline, load_coding};

@@ -4,18 +4,22 @@ mod collector;
 #[cfg(doctest)]
 mod docs;
 mod paths;
+mod pipeline;
 mod port;
 mod received;
 mod sink;
+mod steps;
 mod tls;
 
 use std::time::{Duration, Instant};
 
 pub use collector::Collector;
 pub use paths::{runtail_binary, shared};
+pub use pipeline::{Pipeline, PipelineBuilder};
 pub use port::Port;
-pub use received::{Attributes, Received, read_span_file};
+pub use received::{Attributes, Received, Spans, read_span_file};
 pub use sink::{Reply, Request, Sink, SinkBuilder};
+pub use steps::{chat, completed_run, failed_run, tool};
 pub use tls::Certificates;
 
 /// Both OTLP protocols, for tests that loop over them.

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
+use opentelemetry::TraceId;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::common::v1::{InstrumentationScope, KeyValue};
@@ -168,4 +169,42 @@ fn parse_line(line: &[u8]) -> ExportTraceServiceRequest {
         .replace(r#""arrayValue":{}"#, r#""arrayValue":{"values":[]}"#)
         .replace(r#""kvlistValue":{}"#, r#""kvlistValue":{"values":[]}"#);
     serde_json::from_str(&line).expect("a line of OTLP/JSON")
+}
+
+/// Finds spans among those that arrived.
+pub trait Spans {
+    /// Those whose name starts with `prefix`, in order of their start.
+    fn named(&self, prefix: &str) -> Vec<&Received>;
+
+    /// The one whose name starts with `prefix`. Panics if there is none, or several.
+    fn only(&self, prefix: &str) -> &Received;
+
+    /// Those of one trace.
+    fn of_trace(&self, trace_id: TraceId) -> Vec<Received>;
+}
+
+impl Spans for [Received] {
+    fn named(&self, prefix: &str) -> Vec<&Received> {
+        let mut found: Vec<_> = self
+            .iter()
+            .filter(|span| span.name.starts_with(prefix))
+            .collect();
+        found.sort_by_key(|span| span.start_time_unix_nano);
+        found
+    }
+
+    #[track_caller]
+    fn only(&self, prefix: &str) -> &Received {
+        let found = self.named(prefix);
+        let names = || self.iter().map(|span| &span.name).collect::<Vec<_>>();
+        assert_eq!(found.len(), 1, "spans named {prefix:?} in {:?}", names());
+        found[0]
+    }
+
+    fn of_trace(&self, trace_id: TraceId) -> Vec<Received> {
+        self.iter()
+            .filter(|span| span.trace_id == trace_id.to_bytes())
+            .cloned()
+            .collect()
+    }
 }
