@@ -10,6 +10,8 @@ pub const TERMINATION: &str = "runtail.termination";
 pub const COST_USD: &str = "runtail.cost.usd";
 /// The user's labels for a run, as a list of texts.
 pub const TAGS: &str = "runtail.tags";
+/// The tag of a replayed run, which metrics and the sampler's history leave out.
+pub const REPLAY_TAG: &str = "runtail.replay";
 /// The conversation id, where the convention has no key for it.
 pub const CONVERSATION_ID: &str = "runtail.conversation.id";
 /// Whether a tool call has the same name and arguments as an earlier one.

@@ -42,7 +42,7 @@ pub use opentelemetry::TraceId;
 pub use processor::{HeadSampler, Processor};
 pub use record::{
     Agent, Chat, ChatGuard, Failure, Json, Run, RunGuard, Tool, ToolGuard, ToolOutput, Toolset,
-    UserTurn, UserTurnGuard,
+    UserTurn, UserTurnGuard, intercept,
 };
 pub use runtail_core::policy::{Cause, Reason, Verdict};
 pub use runtail_core::sampler::{Counters, Flag, Flagged, Loss};

@@ -13,6 +13,8 @@ pub use reason::{Cause, Reason};
 pub use threshold::{Randomness, Threshold, with_threshold};
 pub use unusual::Histories;
 
+use runtail_mapping::keys;
+
 use crate::settings::Keep;
 use crate::summary::RunSummary;
 
@@ -113,6 +115,13 @@ impl Policy {
         chance: Randomness,
     ) -> (Verdict, Threshold) {
         let mut verdict = self.causes(run, earlier);
+        if run.tags.iter().any(|tag| tag == keys::REPLAY_TAG) {
+            // A replay is traced to be read, and says nothing of what is normal.
+            verdict.add(Reason::new(Cause::Tag, keys::REPLAY_TAG));
+            let threshold = chance.incoming.unwrap_or(Threshold::ALWAYS);
+            verdict.weight = threshold.weight();
+            return (verdict, threshold);
+        }
         let keep = self.by_agent.get(&run.agent).unwrap_or(&self.keep);
         let history = self.histories.of(&run.agent);
         let nth = history.count_run();

@@ -11,6 +11,7 @@ use opentelemetry::trace::{Tracer, TracerProvider};
 use runtail_mapping::Termination;
 
 use super::failure::{BoxError, kind_of};
+use super::intercept::Interceptor;
 use super::span::Recorder;
 use super::{Failure, Run};
 use crate::engine::Engine;
@@ -25,6 +26,8 @@ pub struct Agent {
     pub(super) name: Arc<str>,
     /// The run that it is a subagent of, even where no context says so.
     pub(super) parent: Option<Run>,
+    /// For runs that start in a context that has none.
+    pub(super) interceptor: Option<Arc<dyn Interceptor>>,
 }
 
 impl Agent {
@@ -36,6 +39,16 @@ impl Agent {
             recorder: Arc::new(Recorder::new(engine, provider)),
             name: name.into(),
             parent: None,
+            interceptor: None,
+        }
+    }
+
+    /// The same agent, with `interceptor` for its runs on whatever task or thread they start.
+    #[must_use]
+    pub fn intercepted_by(&self, interceptor: Arc<dyn Interceptor>) -> Self {
+        Self {
+            interceptor: Some(interceptor),
+            ..self.clone()
         }
     }
 

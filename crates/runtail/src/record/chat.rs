@@ -8,11 +8,13 @@ use std::time::Duration;
 use compact_str::CompactString;
 use opentelemetry::Context;
 use opentelemetry::context::FutureExt;
+use runtail_core::otlp::unix_nanos;
 use runtail_core::parcel::{Conversation, pack_tool_definitions};
 use runtail_core::settings::ContentLevel;
 use runtail_mapping::{CalledTool, Facts, FinishReason, Message, Reply, SpanRole, ToolDefinition};
 
 use super::failure::BoxError;
+use super::intercept::{Interceptor, ModelRequest, WaitingReply, Watcher};
 use super::span::OpenSpan;
 use super::{Failure, Run};
 
@@ -115,9 +117,14 @@ impl<'a> Chat<'a> {
         E: Into<BoxError>,
     {
         let mut step = self.open();
-        let result = async { call().await.map_err(Failure::wrap) }
-            .with_context(step.span.context.clone())
-            .await;
+        let result = match step.recorded() {
+            Some(recorded) => recorded,
+            None => {
+                async { call().await.map_err(Failure::wrap) }
+                    .with_context(step.span.context.clone())
+                    .await
+            }
+        };
         step.end(result.as_ref());
         result
     }
@@ -128,14 +135,16 @@ impl<'a> Chat<'a> {
         call: impl FnOnce() -> Result<Reply, E>,
     ) -> Result<Reply, Failure> {
         let mut step = self.open();
-        let current = step.span.context.clone().attach();
-        let result = call().map_err(Failure::wrap);
-        drop(current);
+        let result = step.recorded().unwrap_or_else(|| {
+            let _current = step.span.context.clone().attach();
+            call().map_err(Failure::wrap)
+        });
         step.end(result.as_ref());
         result
     }
 
-    /// Starts a call that ends when the guard says so, as a streamed one does.
+    /// Starts a call that ends when the guard says so, as a streamed one does. To be replayed, it must use
+    /// [`ChatGuard::recorded`], or make its request in [`ChatGuard::context`] through runtail's HTTP layer.
     pub fn start(self) -> ChatGuard {
         let wants_messages = self.run.recorder().engine.intake.rule.messages != ContentLevel::Off;
         let messages = if wants_messages {
@@ -182,12 +191,21 @@ impl<'a> Chat<'a> {
             context_bytes,
             ..Facts::default()
         };
-        let (span, number) = (
+        let (mut span, number) = (
             run.recorder()
                 .start(&facts, model, &run.parent_of_model_call(self.parent)),
             facts.step,
         );
         drop(facts);
+        let watcher = run.interceptor().and_then(|interceptor| {
+            let request = ModelRequest {
+                provider,
+                model,
+                messages: self.messages,
+                tools: tools.map_or(&[], Toolset::definitions),
+            };
+            intercept(interceptor, request, &mut span.context)
+        });
         let (provider, model, tools) = (provider.into(), model.into(), tools.cloned());
         Step {
             run,
@@ -199,9 +217,22 @@ impl<'a> Chat<'a> {
             tools,
             context_bytes,
             first_token: None,
+            watcher,
             ended: false,
         }
     }
+}
+
+/// Leaves the interceptor's answer in the call's context, or gives its watcher.
+#[cold]
+fn intercept(
+    interceptor: &dyn Interceptor,
+    request: ModelRequest<'_>,
+    context: &mut Context,
+) -> Option<Watcher<Reply>> {
+    let (answer, watcher) = interceptor.model(request).split();
+    *context = context.with_value(WaitingReply::new(answer));
+    watcher
 }
 
 /// A model call that has started.
@@ -215,10 +246,40 @@ struct Step<'a> {
     tools: Option<Toolset>,
     context_bytes: Option<u64>,
     first_token: Option<Duration>,
+    watcher: Option<Watcher<Reply>>,
     ended: bool,
 }
 
 impl Step<'_> {
+    #[inline]
+    fn recorded(&self) -> Option<Result<Reply, Failure>> {
+        self.run.interceptor()?;
+        WaitingReply::take(&self.span.context)
+    }
+
+    #[cold]
+    fn tell_interceptor(&mut self, reply: Option<&Reply>, failure: Option<&Failure>) {
+        let Some(watcher) = self.watcher.take() else {
+            let ignored = self
+                .run
+                .interceptor()
+                .filter(|_| WaitingReply::is_in(&self.span.context));
+            return ignored.into_iter().for_each(Interceptor::reply_ignored);
+        };
+        let priced = reply.cloned().map(|mut reply| {
+            let prices = &self.run.recorder().engine.intake.reader.prices;
+            let (model, time) = (
+                reply.model.as_deref().unwrap_or(&self.model),
+                unix_nanos(self.span.start),
+            );
+            reply.cost_usd = reply
+                .cost_usd
+                .or_else(|| prices.cost(Some(&self.provider), model, &reply.usage, time));
+            reply
+        });
+        watcher(failure.cloned().map(Err).or(priced.map(Ok)));
+    }
+
     fn end(&mut self, result: Result<&Reply, &Failure>) {
         self.end_with(result.ok(), result.err());
     }
@@ -226,6 +287,9 @@ impl Step<'_> {
     /// A stream that breaks has both.
     fn end_with(&mut self, reply: Option<&Reply>, failure: Option<&Failure>) {
         self.ended = true;
+        if self.run.interceptor().is_some() {
+            self.tell_interceptor(reply, failure);
+        }
         let mut facts = Facts {
             role: SpanRole::Model,
             step: self.number,
@@ -283,6 +347,11 @@ impl Drop for Step<'_> {
 pub struct ChatGuard(Step<'static>);
 
 impl ChatGuard {
+    /// In a replay, the recorded result. A caller that gets one must end the call with it and send nothing.
+    pub fn recorded(&self) -> Option<Result<Reply, Failure>> {
+        self.0.recorded()
+    }
+
     /// Notes that the first output has arrived. Later calls change nothing.
     pub fn first_token(&mut self) {
         self.0.first_token = self

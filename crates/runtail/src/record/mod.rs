@@ -5,6 +5,7 @@
 mod agent;
 mod chat;
 mod failure;
+pub mod intercept;
 mod run;
 mod span;
 mod tool;

@@ -14,8 +14,9 @@ use runtail_core::otlp::{SpanWriter, unix_nanos};
 use runtail_core::parcel::Conversation;
 use runtail_core::sampler::Flag;
 use runtail_core::settings::{ContentLevel, DecisionsAs};
-use runtail_mapping::{Decision, Facts, Mapping, SpanRole, Termination, ToolCall, keys};
+use runtail_mapping::{Decision, Facts, Mapping, Reply, SpanRole, Termination, ToolCall, keys};
 
+use super::intercept::{Carried, Interceptor, WaitingReply};
 use super::span::{OpenSpan, Recorder};
 use super::{Agent, Chat, Failure, Tool, UserTurn};
 
@@ -32,6 +33,7 @@ struct Shared {
     recorder: Arc<Recorder>,
     agent: Arc<str>,
     span: OpenSpan,
+    interceptor: Option<Arc<dyn Interceptor>>,
     /// The span's context, marked as being inside a model call.
     in_model_call: OnceLock<Context>,
     conversation_id: OnceLock<Box<str>>,
@@ -59,6 +61,15 @@ struct Current {
 impl Run {
     pub(super) fn start(agent: &Agent, parent: &Context) -> Self {
         let inherited = Self::of(parent).and_then(|outer| outer.0.conversation_id.get().cloned());
+        let outer = parent.get::<Carried>().map(|carried| &carried.0);
+        let interceptor =
+            (outer.or(agent.interceptor.as_ref())).map(|it| it.start_run(&agent.name));
+        let carrying = interceptor.clone().map(|it| parent.with_value(Carried(it)));
+        let parent = carrying.as_ref().unwrap_or(parent);
+        let notes = Notes {
+            tags: Vec::from_iter(carrying.is_some().then(|| keys::REPLAY_TAG.into())),
+            ..Notes::default()
+        };
         let facts = Facts {
             role: SpanRole::Agent,
             agent: Some(Cow::Borrowed(&agent.name)),
@@ -75,11 +86,12 @@ impl Run {
                     in_model_call: false,
                 }),
             ),
+            interceptor,
             in_model_call: OnceLock::new(),
             conversation_id: inherited.map_or_else(OnceLock::new, OnceLock::from),
             steps: AtomicU32::new(0),
             decisions: AtomicU32::new(0),
-            notes: Mutex::new(Some(Notes::default())),
+            notes: Mutex::new(Some(notes)),
         }))
     }
 
@@ -93,6 +105,9 @@ impl Run {
             .termination
             .filter(|&said| said != Termination::Completed || failure.is_none())
             .unwrap_or(otherwise);
+        if let Some(interceptor) = self.interceptor() {
+            interceptor.end_run(self, termination);
+        }
         let error_type = failure
             .as_ref()
             .filter(|_| termination == Termination::Error)
@@ -136,11 +151,19 @@ impl Run {
         })
     }
 
+    /// In a replay, the recorded result of the model call that the calling code is inside. A client that
+    /// gets one must give it to its caller and send nothing.
+    pub fn recorded_reply() -> Option<Result<Reply, Failure>> {
+        Context::map_current(WaitingReply::take).filter(|_| Self::in_model_call())
+    }
+
     /// Whether anything will read the messages and tool definitions of this run's model calls. If not,
     /// [`Chat::context_size`] and [`Chat::tool_names`] record as much.
     pub fn wants_content(&self) -> bool {
         let rule = &self.recorder().engine.intake.rule;
-        rule.messages != ContentLevel::Off || rule.tools != ContentLevel::Off
+        rule.messages != ContentLevel::Off
+            || rule.tools != ContentLevel::Off
+            || self.0.interceptor.is_some()
     }
 
     /// Begins a model call: one step. `provider` is a name such as `openai`, `anthropic` or `gcp.gemini`.
@@ -164,6 +187,7 @@ impl Run {
             recorder: Arc::clone(&self.0.recorder),
             name: name.into(),
             parent: Some(self.clone()),
+            interceptor: None,
         }
     }
 
@@ -264,6 +288,11 @@ impl Run {
 
     pub(super) fn recorder(&self) -> &Recorder {
         &self.0.recorder
+    }
+
+    #[inline]
+    pub(super) fn interceptor(&self) -> Option<&dyn Interceptor> {
+        self.0.interceptor.as_deref()
     }
 
     pub(super) fn parent_of_calls(&self) -> &Context {

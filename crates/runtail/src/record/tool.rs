@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::failure::BoxError;
+use super::intercept::{Form, Watcher};
 use super::span::OpenSpan;
 use super::{Failure, Run};
 
@@ -82,6 +83,9 @@ impl<'a> Tool<'a> {
         E: Into<BoxError>,
     {
         let mut execution = Execution::start(self.run, Cow::Borrowed(self.call));
+        if let Some(recorded) = execution.intercept(Form::Closure) {
+            return execution.end_with_recorded(recorded);
+        }
         let result = async { tool().await.map_err(Failure::wrap) }
             .with_context(execution.span.context.clone())
             .await;
@@ -95,6 +99,9 @@ impl<'a> Tool<'a> {
         tool: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, Failure> {
         let mut execution = Execution::start(self.run, Cow::Borrowed(self.call));
+        if let Some(recorded) = execution.intercept(Form::Closure) {
+            return execution.end_with_recorded(recorded);
+        }
         let current = execution.span.context.clone().attach();
         let result = tool().map_err(Failure::wrap);
         drop(current);
@@ -103,8 +110,22 @@ impl<'a> Tool<'a> {
     }
 
     /// Starts a call that ends when the guard says so.
+    ///
+    /// # Panics
+    ///
+    /// Only in a replay that does not allow this tool by name: nothing else could keep the caller from
+    /// running it. The closure forms are given the recorded result instead.
     pub fn start(self) -> ToolGuard {
-        ToolGuard(Execution::start(self.run, Cow::Owned(self.call.clone())))
+        let mut execution = Execution::start(self.run, Cow::Owned(self.call.clone()));
+        if let Some(recorded) = execution.intercept(Form::Guard) {
+            let why = recorded.err().map(|failure| failure.to_string());
+            panic!(
+                "{}",
+                why.as_deref()
+                    .unwrap_or("this tool must not run in a replay")
+            );
+        }
+        ToolGuard(execution)
     }
 }
 
@@ -113,6 +134,7 @@ struct Execution<'a> {
     run: Run,
     call: Cow<'a, ToolCall>,
     span: OpenSpan,
+    watcher: Option<Watcher<String>>,
     ended: bool,
 }
 
@@ -143,8 +165,28 @@ impl<'a> Execution<'a> {
             run,
             call,
             span,
+            watcher: None,
             ended: false,
         }
+    }
+
+    /// The recorded result, if the tool is not to run.
+    #[inline]
+    fn intercept(&mut self, form: Form) -> Option<Result<String, Failure>> {
+        let ruling = self.run.interceptor()?.tool(&self.call, form);
+        let recorded;
+        (recorded, self.watcher) = ruling.split();
+        recorded
+    }
+
+    #[cold]
+    fn end_with_recorded<T: ToolOutput>(
+        &mut self,
+        recorded: Result<String, Failure>,
+    ) -> Result<T, Failure> {
+        let result = recorded.and_then(|text| T::from_text(&text));
+        self.end(result.as_ref());
+        result
     }
 
     fn end<T: ToolOutput>(&mut self, result: Result<&T, &Failure>) {
@@ -156,6 +198,14 @@ impl<'a> Execution<'a> {
 
     fn end_as(&mut self, outcome: ToolOutcome, result: Option<&str>, failure: Option<&Failure>) {
         self.ended = true;
+        if let Some(watcher) = self.watcher.take() {
+            watcher(
+                failure
+                    .cloned()
+                    .map(Err)
+                    .or(result.map(|text| Ok(text.into()))),
+            );
+        }
         let facts = Facts {
             tool_outcome: Some(outcome),
             tool_result: result.map(Cow::Borrowed),

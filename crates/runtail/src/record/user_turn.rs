@@ -7,6 +7,7 @@ use runtail_core::parcel::Conversation;
 use runtail_mapping::{Facts, Message, SpanRole};
 
 use super::failure::BoxError;
+use super::intercept::{Form, Watcher};
 use super::span::OpenSpan;
 use super::{Failure, Run};
 
@@ -26,10 +27,15 @@ impl UserTurn {
         Listen: Future<Output = Result<Message, E>>,
         E: Into<BoxError>,
     {
-        let mut turn = self.start();
-        let result = async { listen().await.map_err(Failure::wrap) }
-            .with_context(turn.span.context.clone())
-            .await;
+        let mut turn = self.open();
+        let result = match turn.intercept(Form::Closure) {
+            Some(recorded) => recorded,
+            None => {
+                async { listen().await.map_err(Failure::wrap) }
+                    .with_context(turn.span.context.clone())
+                    .await
+            }
+        };
         turn.end(result.as_ref().ok(), result.as_ref().err());
         result
     }
@@ -39,16 +45,24 @@ impl UserTurn {
         self,
         listen: impl FnOnce() -> Result<Message, E>,
     ) -> Result<Message, Failure> {
-        let mut turn = self.start();
-        let current = turn.span.context.clone().attach();
-        let result = listen().map_err(Failure::wrap);
-        drop(current);
+        let mut turn = self.open();
+        let result = turn.intercept(Form::Closure).unwrap_or_else(|| {
+            let _current = turn.span.context.clone().attach();
+            listen().map_err(Failure::wrap)
+        });
         turn.end(result.as_ref().ok(), result.as_ref().err());
         result
     }
 
-    /// Starts a wait that ends when the guard says so.
+    /// Starts a wait that ends when the guard says so. A replay cannot answer it: the test must supply
+    /// what the user says.
     pub fn start(self) -> UserTurnGuard {
+        let mut turn = self.open();
+        turn.intercept(Form::Guard);
+        turn
+    }
+
+    fn open(self) -> UserTurnGuard {
         let run = self.0;
         let facts = Facts {
             role: SpanRole::UserTurn,
@@ -58,6 +72,7 @@ impl UserTurn {
         UserTurnGuard {
             span: run.recorder().start(&facts, "", run.parent_of_calls()),
             run,
+            watcher: None,
             ended: false,
         }
     }
@@ -68,6 +83,7 @@ impl UserTurn {
 pub struct UserTurnGuard {
     run: Run,
     span: OpenSpan,
+    watcher: Option<Watcher<Message>>,
     ended: bool,
 }
 
@@ -77,8 +93,19 @@ impl UserTurnGuard {
         self.end(Some(message), None);
     }
 
+    /// What the user said in the recording, if nobody is to be asked.
+    #[inline]
+    fn intercept(&mut self, form: Form) -> Option<Result<Message, Failure>> {
+        let recorded;
+        (recorded, self.watcher) = self.run.interceptor()?.user_turn(form).split();
+        recorded
+    }
+
     fn end(&mut self, message: Option<&Message>, failure: Option<&Failure>) {
         self.ended = true;
+        if let Some(watcher) = self.watcher.take() {
+            watcher(failure.cloned().map(Err).or(message.cloned().map(Ok)));
+        }
         let error_type = failure.map(|failure| failure.kind().into());
         let facts = Facts {
             role: SpanRole::UserTurn,
