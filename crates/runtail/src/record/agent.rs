@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt::{self, Display};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use opentelemetry::Context;
 use opentelemetry::context::FutureExt;
@@ -50,6 +51,14 @@ impl Agent {
             interceptor: Some(interceptor),
             ..self.clone()
         }
+    }
+
+    /// Takes the times of its spans and decisions from `clock`, for a simulation or for runs that are
+    /// imported. Subagents from [`Run::subagent`] share it.
+    #[must_use]
+    pub fn with_clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.recorder).clock = Arc::new(clock);
+        self
     }
 
     /// Records `task` as one run, and gives its result.

@@ -354,10 +354,14 @@ impl ChatGuard {
 
     /// Notes that the first output has arrived. Later calls change nothing.
     pub fn first_token(&mut self) {
-        self.0.first_token = self
-            .0
-            .first_token
-            .or_else(|| self.0.span.start.elapsed().ok());
+        self.0.first_token = self.0.first_token.or_else(|| {
+            self.0
+                .run
+                .recorder()
+                .now()
+                .duration_since(self.0.span.start)
+                .ok()
+        });
     }
 
     /// The OpenTelemetry context in which the call is current.

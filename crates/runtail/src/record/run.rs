@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::SystemTime;
 
 use opentelemetry::context::{FutureExt, WithContext};
 use opentelemetry::trace::TraceContextExt;
@@ -203,7 +202,7 @@ impl Run {
             let mut event = Vec::new();
             SpanWriter(&mut event).event(
                 keys::DECISION,
-                unix_nanos(SystemTime::now()),
+                unix_nanos(self.recorder().now()),
                 &attributes,
                 0,
             );

@@ -14,11 +14,13 @@ use crate::engine::{Engine, Notice};
 use crate::processor::{self, handoff};
 
 /// Starts a span under a parent, and gives the context in which it is current.
-type StartSpan = Box<dyn Fn(SpanBuilder, &Context) -> Context + Send + Sync>;
+type StartSpan = Arc<dyn Fn(SpanBuilder, &Context) -> Context + Send + Sync>;
 
 /// The application's tracer, and the engine that its spans end up in.
+#[derive(Clone)]
 pub(super) struct Recorder {
     pub(super) engine: Arc<Engine>,
+    pub(super) clock: Arc<dyn Fn() -> SystemTime + Send + Sync>,
     start_span: StartSpan,
 }
 
@@ -38,10 +40,15 @@ impl Recorder {
         let tracer = provider.tracer_with_scope(processor::own_scope(&engine));
         Self {
             engine,
-            start_span: Box::new(move |span, parent| {
+            clock: Arc::new(SystemTime::now),
+            start_span: Arc::new(move |span, parent| {
                 parent.with_span(tracer.build_with_context(span, parent))
             }),
         }
+    }
+
+    pub(super) fn now(&self) -> SystemTime {
+        (self.clock)()
     }
 
     pub(super) fn mapping(&self) -> &Mapping {
@@ -54,7 +61,7 @@ impl Recorder {
         // Room for those written at the end too.
         let mut attributes = Vec::with_capacity(if facts.role == SpanRole::Model { 18 } else { 8 });
         mapping.write_start(facts, &mut attributes);
-        let (count, start) = (attributes.len(), SystemTime::now());
+        let (count, start) = (attributes.len(), self.now());
         let mut span = SpanBuilder::from_name(mapping.span_name(facts))
             .with_kind(mapping.span_kind(facts.role))
             .with_start_time(start);
@@ -99,7 +106,9 @@ impl Recorder {
             live.set_status(Status::error(""));
         }
         let Some((mut ended, origin)) =
-            handoff::end(&self.engine, live.span_context().span_id(), || live.end())
+            handoff::end(&self.engine, live.span_context().span_id(), || {
+                live.end_with_timestamp(self.now())
+            })
         else {
             return;
         };
@@ -127,7 +136,7 @@ impl Recorder {
 
     /// Records a span of no duration.
     pub(super) fn mark(&self, name: &'static str, attributes: Vec<KeyValue>, parent: &Context) {
-        let now = SystemTime::now();
+        let now = self.now();
         let span = SpanBuilder::from_name(name)
             .with_start_time(now)
             .with_attributes(attributes);
