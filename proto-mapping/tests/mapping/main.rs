@@ -4,8 +4,10 @@ mod conformance;
 mod dialects;
 mod files;
 mod round_trip;
+mod runs;
 mod schema;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use opentelemetry::trace::{SpanKind, Status};
@@ -31,6 +33,14 @@ impl Span {
         let mut span = Self::new(&mapping.span_name(facts));
         SpanWriter(&mut span.0).attributes(&attributes(mapping, facts, content));
         if facts.failed { span.failed("") } else { span }
+    }
+
+    /// With other ids and times, since the last occurrence of a field counts.
+    fn placed(mut self, id: u64, parent: u64, time: Range<u64>) -> Self {
+        SpanWriter(&mut self.0)
+            .ids(TraceId::from(1), id.into(), parent.into())
+            .times(time.start, time.end);
+        self
     }
 
     fn with(mut self, key: &str, value: impl Into<Value>) -> Self {

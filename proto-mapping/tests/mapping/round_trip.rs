@@ -8,9 +8,11 @@ use proptest::option::of;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
-use runtail_core::otlp::SpanWriter;
+use runtail_core::otlp::{Origin, SpanWriter};
+use runtail_core::summary::{Ending, Tally};
 use runtail_mapping::*;
 
+use crate::runs::{Trace, reader};
 use crate::{Span, lasting, writable};
 
 fn check<S: Strategy>(strategy: S, test: impl Fn(&Mapping, &S::Value)) {
@@ -244,6 +246,40 @@ fn facts_come_back_and_no_key_is_written_twice() {
         let mut keys = span.keys();
         keys.sort();
         assert!(keys.windows(2).all(|pair| pair[0] != pair[1]), "{keys:?}");
+    });
+}
+
+#[test]
+fn a_run_has_the_same_summary_once_written_and_read() {
+    let payload = || of(select(&["{\"a\":1}", "{ \"a\": 1 }", "{}", "plain"][..]));
+    let span = (facts(), any::<prop::sample::Index>(), payload(), payload()).prop_map(
+        |(mut facts, parent, arguments, result)| {
+            if facts.role == SpanRole::Tool {
+                facts.tool.name = "search".into();
+                facts.tool.arguments = arguments.map(Cow::Borrowed);
+                facts.tool_result = result.map(Cow::Borrowed);
+            }
+            (facts, parent)
+        },
+    );
+    let reader = reader();
+    check(prop::collection::vec(span, 1..10), |mapping, spans| {
+        let (mut written, mut given) = (Trace::default(), Tally::new(1.into()));
+        for (id, (facts, parent)) in (1..).zip(spans) {
+            let content = Content {
+                arguments: facts.tool.arguments.as_deref().map(String::from),
+                result: facts.tool_result.as_deref().map(String::from),
+                ..Content::default()
+            };
+            let parent = parent.index(id as usize) as u64;
+            let span = Span::written(mapping, facts, &content).placed(id, parent, id..id + 1);
+            let head = (&span.view()).into();
+            let reading = reader.read_known(head, &Origin::default(), facts);
+            given.add(&reading, &mapping.span_name(facts));
+            written = written.by("", span);
+        }
+        let expected = given.summary(Ending::Inferred);
+        assert_eq!(written.summary(), expected, "{mapping:?}");
     });
 }
 

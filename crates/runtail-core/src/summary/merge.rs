@@ -1,6 +1,7 @@
 //! Several spans often describe one call: a framework's wraps its client's, or two instrumentations
 //! write one each, side by side. Here they become one.
 
+use foldhash::HashMap;
 use runtail_mapping::{FinishReason, SpanRole};
 
 use super::tally::{Cost, ModelCall, Node, Tally, ToolRun};
@@ -20,11 +21,15 @@ pub(super) trait Details: Copy {
     const ROLE: SpanRole;
     fn all(tally: &Tally) -> &[Self];
     fn instrumentation(&self) -> u32;
+    /// Whether it has counts that a span around several calls would repeat.
+    fn has_counts(&self) -> bool {
+        false
+    }
     /// Whether a span directly around `inner` describes the same call.
     fn wraps(&self, inner: &Self, tally: &Tally) -> bool;
     /// Whether two spans at the same time, by different instrumentations, describe the same call.
     fn is_twin(a: &Call<Self>, b: &Call<Self>, tally: &Tally) -> bool;
-    /// Takes what `other` adds. `sole` says that it covers no call but this one.
+    /// Takes what `other` adds. `sole` says that no other call has a share in its counts.
     fn absorb(&mut self, other: &Self, sole: bool);
 }
 
@@ -61,6 +66,18 @@ pub(super) fn calls<T: Details>(tally: &Tally, places: &[Place]) -> Vec<Call<T>>
     calls
 }
 
+/// Gives the last call directly under a span the finish reason that only that span states.
+pub(super) fn add_echoes(calls: &mut [Call<ModelCall>], tally: &Tally) {
+    if tally.echoes.is_empty() {
+        return;
+    }
+    let mut echoes: HashMap<_, _> = tally.echoes.iter().copied().collect();
+    for call in calls.iter_mut().rev() {
+        let echo = echoes.remove(&tally.nodes[call.node].parent_id);
+        call.details.finish_reason = call.details.finish_reason.or(echo);
+    }
+}
+
 /// Keeps the innermost spans. Where a wrapper holds several, as with retries, it speaks for the last.
 fn unwrap_nested<T: Details>(
     calls: &mut Vec<Call<T>>,
@@ -69,10 +86,12 @@ fn unwrap_nested<T: Details>(
 ) {
     let mut wrapped = vec![0u32; node_count];
     let mut wrapped_successes = vec![0u32; node_count];
+    let mut wraps_counts = vec![false; node_count];
     for call in calls.iter() {
         if let Some(outer) = wrapper_of(call) {
             wrapped[outer.node] += 1;
             wrapped_successes[outer.node] += u32::from(!call.failed);
+            wraps_counts[outer.node] |= call.details.has_counts();
         }
     }
     calls.retain(|call| wrapped[call.node] == 0);
@@ -80,7 +99,7 @@ fn unwrap_nested<T: Details>(
         let (mut inner, mut sole) = (*call, true);
         while let Some(outer) = wrapper_of(&inner).filter(|outer| wrapped[outer.node] > 0) {
             wrapped[outer.node] = 0;
-            sole &= wrapped_successes[outer.node] <= 1;
+            sole &= wrapped_successes[outer.node] <= 1 || !wraps_counts[outer.node];
             call.details.absorb(&outer.details, sole);
             call.failed |= outer.failed;
             inner = outer;
@@ -130,6 +149,10 @@ impl Details for ModelCall {
         self.instrumentation
     }
 
+    fn has_counts(&self) -> bool {
+        self.has_usage()
+    }
+
     fn wraps(&self, _: &Self, _: &Tally) -> bool {
         true
     }
@@ -142,14 +165,15 @@ impl Details for ModelCall {
         if x.has_usage() && y.has_usage() {
             return x.tokens[..2] == y.tokens[..2];
         }
-        // With no counts to compare, one span must lie within the other and agree on the rest.
+        // With no counts to compare, the spans must mostly coincide and agree on the rest.
         let model = |call: &Self| tally.names.get(call.request_model.or(call.served_model));
         let same_model = model(x)
             .zip(model(y))
             .is_none_or(|(x, y)| x.starts_with(y.as_str()) || y.starts_with(x.as_str()));
         let (first, second) = (&tally.nodes[a.node], &tally.nodes[b.node]);
-        let encloses = second.end <= first.end || second.start == first.start;
-        a.failed == b.failed && same_model && encloses
+        let shared = first.end.min(second.end).saturating_sub(second.start);
+        let shorter = (first.end - first.start).min(second.end - second.start);
+        a.failed == b.failed && same_model && shared >= shorter / 2
     }
 
     fn absorb(&mut self, other: &Self, sole: bool) {
@@ -213,5 +237,9 @@ impl Details for ToolRun {
 
     fn absorb(&mut self, other: &Self, _: bool) {
         self.name = self.name.or(other.name);
+        if other.is_identified && !self.is_identified {
+            (self.identity, self.same_result) = (other.identity, other.same_result);
+            self.is_identified = true;
+        }
     }
 }

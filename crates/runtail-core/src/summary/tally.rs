@@ -26,6 +26,8 @@ pub struct Tally {
     /// Tool calls known from a model's reply, with the index of that model call's node.
     pub(super) requested: Vec<(u32, ToolRun)>,
     pub(super) notes: Vec<Notes>,
+    /// Replies that ended badly, as told by a span around the model call, with that span's id.
+    pub(super) echoes: Vec<(SpanId, FinishReason)>,
     pub(super) decisions: Vec<(SpanId, DecisionKind)>,
     pub(super) names: Names,
     pub(super) uncertain: bool,
@@ -141,6 +143,8 @@ pub(super) struct ToolRun {
     pub(super) call_id: Option<NonZeroU32>,
     pub(super) instrumentation: u32,
     pub(super) same_result: bool,
+    /// Whether arguments or a stamp gave it its identity.
+    pub(super) is_identified: bool,
 }
 
 /// What only a few spans of a trace have.
@@ -252,6 +256,7 @@ impl Tally {
             tools: Vec::new(),
             requested: Vec::new(),
             notes: Vec::new(),
+            echoes: Vec::new(),
             decisions: Vec::new(),
             names: Names::default(),
             uncertain: false,
@@ -280,6 +285,10 @@ impl Tally {
             }
             SpanRole::Agent if !facts.usage.is_unknown() => self.add_model_call(span),
             SpanRole::Tool => self.add_tool_run(span, &mut stamps),
+            SpanRole::Other => {
+                self.add_echo(head.span_id, facts.finish_reason);
+                None
+            }
             _ => None,
         };
         let knows_parent = head.flags & FLAG_KNOWS_REMOTE != 0;
@@ -340,6 +349,13 @@ impl Tally {
         Index::new(self.models.len() - 1)
     }
 
+    fn add_echo(&mut self, span_id: SpanId, reason: Option<FinishReason>) {
+        use FinishReason::{Filter, Length, Refusal};
+        if let Some(reason @ (Length | Refusal | Filter)) = reason {
+            self.echoes.push((span_id, reason));
+        }
+    }
+
     fn add_tool_run(&mut self, span: &Reading<'_>, stamps: &mut RepeatStamps) -> Option<Index> {
         let facts = span.facts;
         let (occurrence, same_result) =
@@ -353,6 +369,7 @@ impl Tally {
             call_id: short_hash(facts.tool_call_id.as_deref()),
             instrumentation: span.instrumentation,
             same_result: facts.same_result.or(same_result) == Some(true),
+            is_identified: span.call.is_some() || facts.tool.occurrence.is_some(),
         });
         Index::new(self.tools.len() - 1)
     }
@@ -370,6 +387,7 @@ impl Tally {
                     call_id: None,
                     instrumentation: span.instrumentation,
                     same_result: false,
+                    is_identified: hash.is_some() || call.occurrence.is_some(),
                 };
                 self.requested.push((self.nodes.len() as u32, run));
             }
@@ -490,6 +508,7 @@ impl Tally {
             + bytes(&self.tools)
             + bytes(&self.requested)
             + bytes(&self.notes)
+            + bytes(&self.echoes)
             + bytes(&self.decisions)
             + bytes(&self.names.texts)
             + self.names.heap_len

@@ -31,7 +31,8 @@ impl Tally {
             places: &places,
             ending,
         };
-        let models = merge::calls(self, &places);
+        let mut models = merge::calls(self, &places);
+        merge::add_echoes(&mut models, self);
         let whole = Share {
             agents: judge.outermost_agents(),
             nodes: (0..self.nodes.len()).collect(),
@@ -334,14 +335,16 @@ impl Tally {
         if agents.is_empty() {
             return agents;
         }
-        let with_usage = share
-            .models
-            .iter()
-            .filter(|call| call.details.has_usage())
-            .map(|call| call.node);
-        let with_usage: Vec<usize> = with_usage.chain(agents.keys().copied()).collect();
+        // Every span of a call has a say, since its twins may hang under different agents.
+        let has_usage = |&index: &usize| {
+            let node = &self.nodes[index];
+            let call = node.call.filter(|_| node.role != SpanRole::Tool);
+            call.is_some_and(|call| self.models[call.get()].has_usage())
+        };
+        let merged = share.models.iter().filter(|call| call.details.has_usage());
+        let spans = share.nodes.iter().copied().filter(has_usage);
         let mut passed = foldhash::HashSet::default();
-        for mut node in with_usage {
+        for mut node in spans.chain(merged.map(|call| call.node)) {
             while let Some(above) = judge.places[node]
                 .agent
                 .filter(|&above| passed.insert(above))
