@@ -2,6 +2,7 @@
 
 mod completions;
 mod content;
+mod demo;
 mod input;
 mod out_file;
 mod run;
@@ -33,6 +34,7 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
+  runtail demo                           See it work on scripted agents
   runtail runs traces.jsonl --failed     List the runs that failed
   runtail show 4bf92f35 traces.jsonl     Look at one of them
   runtail sample traces.jsonl            See what the settings would keep
@@ -56,6 +58,7 @@ impl Global {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Args),
     Runs(runs::Args),
     Show(show::Args),
     Sample(sample::Args),
@@ -66,6 +69,7 @@ enum Command {
 /// An error from a command means bad usage or input. A failed check is `Ok(ExitCode::FAILURE)`.
 fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Demo(args) => demo::run(&args, &global),
         Command::Runs(args) => runs::run(&args, &global),
         Command::Show(args) => show::run(&args, &global),
         Command::Sample(args) => sample::run(&args, &global),
