@@ -48,6 +48,10 @@ struct Global {
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     #[arg(display_order = 900)]
     config: Option<PathBuf>,
+    /// Look up the content that spans refer to in this content store [default: content.store.dir]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(display_order = 901)]
+    store: Option<PathBuf>,
 }
 
 impl Global {

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::ValueHint;
+use runtail::store::StoreWriter;
 use runtail_core::intake::Intake;
 use runtail_core::otlp::Batch;
-use runtail_core::parcel::{Inline, Unpacker};
+use runtail_core::parcel::Unpacker;
 use runtail_core::sampler::{Sampler, Source};
 use runtail_core::settings::{Mode, Settings};
 use runtail_core::summary::RunSummary;
@@ -50,6 +51,9 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
         .as_deref()
         .map(|path| OutFile::create(path, &args.inputs, global));
     let mut file = file.transpose()?.map(SpanLines::new);
+    if file.is_some() {
+        engine.store = open_store(&settings, global)?;
+    }
     let spool = Spool::read(&args.inputs, |_| true)?;
     let id_digits = run::id_digits(spool.entries().map(Entry::id));
 
@@ -107,11 +111,25 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The store that takes the content of `--out`, with what has expired deleted.
+fn open_store(settings: &Settings, global: &Global) -> Result<Option<StoreWriter>> {
+    ensure!(
+        global.store.is_none(),
+        "--store is for reading; to write to a store, give [content.store] a dir and a retention in the settings"
+    );
+    settings.validate()?;
+    let store = StoreWriter::open(&settings.content)?;
+    let swept = store.iter().try_for_each(StoreWriter::sweep);
+    swept.context("cannot delete expired content from the store")?;
+    Ok(store)
+}
+
 /// The processor's engine, given one whole trace at a time.
 struct Engine {
     intake: Intake,
     sampler: Sampler,
     mode: Mode,
+    store: Option<StoreWriter>,
 }
 
 impl Engine {
@@ -129,6 +147,7 @@ impl Engine {
             intake,
             sampler,
             mode: settings.mode,
+            store: None,
         })
     }
 
@@ -161,10 +180,13 @@ impl Engine {
             Unpacker::new(&parcel).fill(
                 &parcel,
                 &self.intake.reader.mapping,
-                &mut Inline,
+                &mut self.store,
                 &mut batch,
                 usize::MAX,
             );
+            if let Some((_, error)) = self.store.as_mut().and_then(StoreWriter::take_failures) {
+                return Err(error).context("cannot write to the content store");
+            }
             each(&batch)?;
             self.sampler.handle_settled(&[parcel]);
         }

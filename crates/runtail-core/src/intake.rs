@@ -45,6 +45,8 @@ pub struct Arrival<'a> {
     /// Messages of the conversation as they may be exported, sorted by the digest of the original.
     /// `None` if all may go unchanged.
     pub(crate) exportable: Option<Vec<(u128, Message)>>,
+    /// What the rule does to content that it adds to a recorded span.
+    mark: Option<&'static str>,
     /// Whether the rule took content out of it.
     pub content_removed: bool,
 }
@@ -157,22 +159,24 @@ impl Intake {
                 self.prepare(view, origin, &read)
             }
         };
+        let is_marked = view.is_some() && arrival.facts().has_content;
         if given.role == SpanRole::Tool {
-            self.add_tool_content(&mut arrival, given);
+            if self.rule.tools != ContentLevel::Off {
+                self.add_tool_content(&mut arrival, given);
+                arrival.mark = self.rule.mark(given.role).filter(|_| !is_marked);
+            }
         } else if self.rule.messages != ContentLevel::Off
             && span.conversation.messages().next().is_some()
         {
             arrival.conversation = Some(span.conversation);
             arrival.exportable = (self.rule.mixed() != ContentLevel::Full).then(Vec::new);
             arrival.has_content = true;
+            arrival.mark = self.rule.mark(given.role).filter(|_| !is_marked);
         }
         take(&mut arrival)
     }
 
     fn add_tool_content(&self, arrival: &mut Arrival<'_>, facts: &Facts<'_>) {
-        if self.rule.tools == ContentLevel::Off {
-            return;
-        }
         let exportable =
             |text: Option<&str>| Some(self.rule.text(self.rule.tools, text?)?.into_owned());
         let content = Content {
@@ -215,7 +219,8 @@ impl Intake {
             arrival.content_removed = !arrival.has_content;
             arrival.change(|_| self.rule.apply(&self.reader.mapping, span, facts));
         }
-        if (facts.failed || span.has_events()) && content::has_error_text(span) {
+        let may_have_error_text = facts.failed || span.has_events() || facts.role == SpanRole::Tool;
+        if may_have_error_text && content::has_error_text(span) {
             arrival.has_error_text = true;
             arrival.has_content |= self.rule.tools != ContentLevel::Off;
             let before = arrival.change(|span| self.rule.apply_to_errors(span, facts.role));
@@ -276,6 +281,7 @@ impl<'a> Arrival<'a> {
             matched: None,
             conversation: None,
             exportable: None,
+            mark: None,
             content_removed: false,
         }
     }
@@ -299,9 +305,12 @@ impl<'a> Arrival<'a> {
         Some(std::mem::replace(&mut self.bytes, changed.into()))
     }
 
-    /// Appends the price, for a span that states no cost.
+    /// Appends the price, for a span that states no cost, and what became of its content.
     #[inline]
-    pub(crate) fn stamp_price(&self, span: &mut SpanWriter<'_>) {
+    pub(crate) fn stamp(&self, span: &mut SpanWriter<'_>) {
+        if let Some(mark) = self.mark {
+            span.text(crate::keys::CONTENT, mark);
+        }
         if let Some(usd) = self
             .reading
             .price

@@ -14,6 +14,8 @@ pub const SPANS_LOST: &str = "runtail.spans_lost";
 pub const UNFINISHED: &str = "runtail.unfinished";
 /// What became of a span's content: `removed`, `redacted` or `partial`.
 pub const CONTENT: &str = "runtail.content";
+/// The name under which the content store has a span's content.
+pub const CONTENT_REF: &str = "runtail.content_ref";
 /// `removed` on a span whose error text could quote a tool's arguments.
 pub const ERROR_TEXT: &str = "runtail.error_text";
 /// The score that came with a flag.

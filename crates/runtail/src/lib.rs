@@ -31,6 +31,8 @@ mod handle;
 mod log;
 mod processor;
 mod record;
+#[doc(hidden)]
+pub mod store;
 
 pub use builder::Builder;
 pub use config::load_settings;

@@ -55,6 +55,12 @@ impl Message {
         Self::build(role, Some(name.into()), parts)
     }
 
+    /// A message from the same author, with other parts.
+    #[must_use]
+    pub fn with_parts(&self, parts: Vec<Part>) -> Self {
+        Self::build(self.role(), self.0.name.clone(), parts)
+    }
+
     fn build(role: Role, name: Option<String>, parts: Vec<Part>) -> Self {
         let text_len = parts.iter().map(Part::text_len).sum();
         Self(Arc::new(Body {

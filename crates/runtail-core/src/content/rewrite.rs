@@ -151,7 +151,7 @@ pub(super) fn content(
     span: &SpanView<'_>,
     facts: &Facts<'_>,
     treatment: Treatment<'_>,
-    mark: &str,
+    mark: Option<&str>,
 ) -> Vec<u8> {
     let removing = matches!(treatment, Treatment::Remove);
     let mut out = Vec::with_capacity(if removing {
@@ -178,9 +178,34 @@ pub(super) fn content(
     );
     let mut stamps = Vec::new();
     mapping.write_stamps(facts, span, &mut stamps);
-    SpanWriter(&mut out)
-        .attributes(&stamps)
-        .text(keys::CONTENT, mark);
+    SpanWriter(&mut out).attributes(&stamps);
+    match mark {
+        Some(mark) => marked(out, mark),
+        None => out,
+    }
+}
+
+/// The span with `mark` to say what became of its content, in place of any earlier mark.
+pub(super) fn marked(mut encoded: Vec<u8>, mark: &str) -> Vec<u8> {
+    let is_mark = |pair: &[u8]| attribute(pair).0 == keys::CONTENT.as_bytes();
+    if wire::repeated(&encoded, span::ATTRIBUTES).any(is_mark) {
+        encoded = retain_fields(&encoded, |number, body| {
+            number != span::ATTRIBUTES || !is_mark(body)
+        });
+    }
+    SpanWriter(&mut encoded).text(keys::CONTENT, mark);
+    encoded
+}
+
+/// A copy of a message without the length-delimited fields that `is_kept` turns down.
+pub(crate) fn retain_fields(message: &[u8], is_kept: impl Fn(u32, &[u8]) -> bool) -> Vec<u8> {
+    let mut out = Vec::with_capacity(message.len());
+    let mut fields = Fields::new(message);
+    while let Some((number, payload, raw)) = fields.next_raw() {
+        if !matches!(payload, Payload::Bytes(body) if !is_kept(number, body)) {
+            out.extend_from_slice(raw);
+        }
+    }
     out
 }
 
@@ -193,7 +218,7 @@ pub(crate) fn has_error_text(span: &SpanView<'_>) -> bool {
         || span.attributes().any(|(key, _)| is_error_text(key))
 }
 
-fn is_error_text(key: &[u8]) -> bool {
+pub(super) fn is_error_text(key: &[u8]) -> bool {
     ERROR_TEXT_KEYS.iter().any(|known| known.as_bytes() == key)
 }
 
@@ -235,11 +260,5 @@ pub(super) fn error_text(span: &SpanView<'_>, treatment: Treatment<'_>) -> Optio
             true
         },
     );
-    if out == span.bytes {
-        return None;
-    }
-    if matches!(treatment, Treatment::Remove) {
-        SpanWriter(&mut out).text(keys::ERROR_TEXT, "removed");
-    }
-    Some(out)
+    (out != span.bytes).then_some(out)
 }

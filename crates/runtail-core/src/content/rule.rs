@@ -6,7 +6,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, PoisonError};
 
 use runtail_mapping::{
-    Content, Facts, Mapping, Media, Message, Part, Role, SpanRole, ToolCall, ToolDefinition,
+    Content, Decision, Facts, Mapping, Media, Message, Part, Role, SpanRole, ToolCall,
+    ToolDefinition,
 };
 
 use super::rewrite::{self, Treatment};
@@ -19,6 +20,11 @@ use crate::settings::{ContentRuns, ContentSettings};
 
 /// What stands for a tool's arguments or result in a message when only messages are exported.
 const REMOVED: &str = "[removed]";
+
+// What `keys::CONTENT` can say.
+pub(crate) const REMOVED_MARK: &str = "removed";
+const REDACTED_MARK: &str = "redacted";
+const PARTIAL_MARK: &str = "partial";
 
 /// The content settings, ready to apply.
 pub struct ContentRule {
@@ -75,6 +81,48 @@ impl ContentRule {
     /// Text at a level, or nothing if the level is off.
     pub fn text<'a>(&self, level: ContentLevel, text: &'a str) -> Option<Cow<'a, str>> {
         self.treatment(level).text(text)
+    }
+
+    /// Free text that is exported whatever the settings, such as a flag's comment. It is redacted unless
+    /// all content is `full`.
+    pub fn remark<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        match self.mixed() {
+            Full => text.into(),
+            _ => self.redactor.redact(text),
+        }
+    }
+
+    /// A decision with its reason or details treated as [remarks](Self::remark).
+    pub fn decision(&self, mut decision: Decision) -> Decision {
+        let scrub = |text: &mut String| {
+            if let Cow::Owned(changed) = self.remark(text) {
+                *text = changed;
+            }
+        };
+        match &mut decision {
+            Decision::ModelSelected { reason, .. }
+            | Decision::ModelFallback { reason, .. }
+            | Decision::ToolRejected { reason, .. }
+            | Decision::RetryInjected { reason, .. } => scrub(reason),
+            Decision::Custom { details, .. } => details.values_mut().for_each(scrub),
+            _ => {}
+        }
+        decision
+    }
+
+    /// What a span with content in this role is to say became of it, unless nothing did.
+    #[inline]
+    pub(crate) fn mark(&self, role: SpanRole) -> Option<&'static str> {
+        let (own, least) = match role {
+            SpanRole::Tool => (self.tools, self.tools),
+            _ => (self.messages, self.mixed()),
+        };
+        match least {
+            Full => None,
+            _ if own > least => Some(PARTIAL_MARK),
+            Redacted => Some(REDACTED_MARK),
+            Off => Some(REMOVED_MARK),
+        }
     }
 
     /// A message as it may be exported, given that messages may.
@@ -198,38 +246,51 @@ impl ContentRule {
             return None;
         }
         // Messages may go out more fully than the tool calls within them, so they are taken apart.
-        let rebuild = facts.role != SpanRole::Tool && self.messages > level;
-        let mut out = if level == Redacted && !rebuild {
-            rewrite::content(mapping, span, facts, self.treatment(level), "redacted")
-        } else {
-            rewrite::content(
+        // A framework's inner spans hold its state, in which the two cannot be told apart.
+        let has_messages = !matches!(facts.role, SpanRole::Tool | SpanRole::Other);
+        if !has_messages || self.messages == level {
+            let mark = if level == Off {
+                REMOVED_MARK
+            } else {
+                REDACTED_MARK
+            };
+            let treatment = self.treatment(level);
+            return Some(rewrite::content(
                 mapping,
                 span,
                 facts,
-                Treatment::Remove,
-                if rebuild { "partial" } else { "removed" },
-            )
-        };
-        if rebuild {
-            let content = mapping.read_content(span, facts.role);
-            let clean = |messages: &[Message]| {
-                messages
-                    .iter()
-                    .map(|message| self.message(message))
-                    .collect()
-            };
-            let tools = self.tool_definitions(content.tools);
-            let content = Content {
-                input: clean(&content.input),
-                output: clean(&content.output),
-                tools,
-                ..Content::default()
-            };
-            let mut attributes = Vec::new();
-            mapping.write_content(facts.role, &content, &mut attributes);
-            SpanWriter(&mut out).attributes(&attributes);
+                treatment,
+                Some(mark),
+            ));
         }
+        let mut out = rewrite::content(mapping, span, facts, Treatment::Remove, Some(PARTIAL_MARK));
+        let content = mapping.read_content(span, facts.role);
+        let clean = |messages: &[Message]| {
+            let clean = |message| self.foreign_message(message, facts.role);
+            messages.iter().map(clean).collect()
+        };
+        let content = Content {
+            input: clean(&content.input),
+            output: clean(&content.output),
+            tools: self.tool_definitions(content.tools),
+            ..Content::default()
+        };
+        let mut attributes = Vec::new();
+        mapping.write_content_of(facts, &content, &mut attributes);
+        SpanWriter(&mut out).attributes(&attributes);
         Some(out)
+    }
+
+    /// An agent's input or output of no known shape is read as one text, and may have tool calls in it.
+    fn foreign_message(&self, message: &Message, role: SpanRole) -> Message {
+        let text = message.text();
+        if role == SpanRole::Agent && text.trim_start().starts_with(['{', '[']) {
+            let text = self
+                .changed(self.mixed(), &text)
+                .unwrap_or_else(|| text.into());
+            return Message::new(message.role(), vec![Part::text(text)]);
+        }
+        self.message(message)
     }
 
     fn tool_definitions(&self, mut tools: Vec<ToolDefinition>) -> Vec<ToolDefinition> {
@@ -253,16 +314,17 @@ impl ContentRule {
         } else {
             self.mixed().max(Redacted)
         };
-        rewrite::error_text(span, self.treatment(level))
+        match level {
+            Off => without_error_text(span),
+            _ => rewrite::error_text(span, self.treatment(level)),
+        }
     }
 }
 
-/// A span with neither content nor, unless it is a model call, error text.
+/// A span with neither content nor, unless it is a model call, error text; or nothing if it had none.
 pub(crate) fn without_content(mapping: &Mapping, span: &SpanView<'_>) -> Option<Vec<u8>> {
     let facts = mapping.read(span);
-    let stripped = facts
-        .has_content
-        .then(|| rewrite::content(mapping, span, &facts, Treatment::Remove, "removed"));
+    let stripped = without_content_attributes(mapping, span, &facts);
     if facts.role == SpanRole::Model {
         return stripped;
     }
@@ -273,14 +335,22 @@ pub(crate) fn without_content(mapping: &Mapping, span: &SpanView<'_>) -> Option<
     without_error_text(&view).or(stripped)
 }
 
-/// A span with no error text, or nothing if it had none.
-pub(crate) fn without_error_text(span: &SpanView<'_>) -> Option<Vec<u8>> {
-    rewrite::error_text(span, Treatment::Remove)
+/// A span with its error text and no content, or nothing if it had none.
+pub(crate) fn without_content_attributes(
+    mapping: &Mapping,
+    span: &SpanView<'_>,
+    facts: &Facts<'_>,
+) -> Option<Vec<u8>> {
+    // A mark without content speaks of messages that travelled beside the span.
+    (facts.has_content || span.get(keys::CONTENT).is_some())
+        .then(|| rewrite::content(mapping, span, facts, Treatment::Remove, Some(REMOVED_MARK)))
 }
 
-/// Says on a span that its content was left out.
-pub(crate) fn mark_removed(span: &mut SpanWriter<'_>) {
-    span.text(keys::CONTENT, "removed");
+/// A span with no error text, or nothing if it had none.
+pub(crate) fn without_error_text(span: &SpanView<'_>) -> Option<Vec<u8>> {
+    let mut out = rewrite::error_text(span, Treatment::Remove)?;
+    SpanWriter(&mut out).text(keys::ERROR_TEXT, REMOVED_MARK);
+    Some(out)
 }
 
 impl fmt::Debug for ContentRule {

@@ -1,9 +1,14 @@
 //! Each message of a run, stored once. A model call refers to its context by runs of numbers, so a
-//! history that only grows costs the same few bytes at every step.
+//! history that only grows costs the same few bytes at every step. Where edits have broken a history
+//! into many runs, groups of them get numbers too.
+
+use std::convert::Infallible;
 
 use foldhash::HashMap;
-use runtail_mapping::{Content, Media, Message, Part, Role, SpanRole, ToolCall, ToolDefinition};
+use runtail_mapping::{Content, Media, Message, Part, Role, ToolCall, ToolDefinition};
+use xxhash_rust::xxh3::xxh3_128;
 
+use super::fold_list;
 use super::records::{CONVERSATION, MESSAGE};
 use crate::otlp::wire::{self, Fields, Payload};
 
@@ -39,7 +44,6 @@ pub struct MessageTable {
 }
 
 // The fields of a conversation record.
-const IS_USER_TURN: u32 = 1;
 const TOOLS: u32 = 2;
 const INPUT: u32 = 3;
 const OUTPUT: u32 = 4;
@@ -72,7 +76,6 @@ impl MessageTable {
     pub(crate) fn put<'a>(
         &mut self,
         out: &mut Vec<u8>,
-        role: SpanRole,
         conversation: &Conversation<'a>,
         exportable: impl Fn(&'a Message) -> &'a Message,
     ) {
@@ -110,22 +113,27 @@ impl MessageTable {
             }
         }
         let output = conversation.output.map(number_of);
-        wire::put_message(out, CONVERSATION, |out| {
-            let singles = [
-                (IS_USER_TURN, (role == SpanRole::UserTurn).then_some(1)),
-                (TOOLS, tools),
-                (OUTPUT, output),
-            ];
-            singles
-                .into_iter()
-                .filter_map(|(field, value)| Some((field, value?)))
-                .for_each(|(field, value)| wire::put_varint(out, field, value));
-            wire::put_message(out, INPUT, |out| {
-                runs.iter()
-                    .flat_map(|&(first, len)| [first, len])
-                    .for_each(|value| wire::put_raw_varint(out, value));
-            });
+        let Ok(runs) = fold_list(runs, |group| {
+            Ok::<_, Infallible>((self.number_of_group(out, &group), 1))
         });
+        wire::put_message(out, CONVERSATION, |out| {
+            tools.inspect(|&number| wire::put_varint(out, TOOLS, number));
+            output.inspect(|&number| wire::put_varint(out, OUTPUT, number));
+            wire::put_message(out, INPUT, |out| put_runs(out, &runs));
+        });
+    }
+
+    fn number_of_group(&mut self, out: &mut Vec<u8>, runs: &[(u64, u64)]) -> u64 {
+        let mut encoded = Vec::new();
+        put_runs(&mut encoded, runs);
+        let (digest, next) = (xxh3_128(&encoded), self.digests.len());
+        let number = self.find(digest, next).unwrap_or_else(|| {
+            put_message(out, next, |out| wire::put_bytes(out, GROUP, &encoded));
+            self.numbers.insert(digest as u32, next as u32);
+            self.digests.push(digest);
+            next
+        });
+        number as u64
     }
 
     pub(crate) fn footprint(&self) -> usize {
@@ -148,6 +156,20 @@ const BLOB: u32 = 9;
 const FILE: u32 = 10;
 const URI: u32 = 11;
 const OTHER: u32 = 12;
+/// In place of a message, runs of earlier numbers.
+const GROUP: u32 = 13;
+
+/// Damaged records could claim any number of messages, or groups within groups without end.
+const MAX_CONTEXT: usize = 1 << 20;
+const MAX_GROUP_DEPTH: u32 = 16;
+
+/// Each run is its first number and its length.
+fn put_runs(out: &mut Vec<u8>, runs: &[(u64, u64)]) {
+    for &(first, len) in runs {
+        wire::put_raw_varint(out, first);
+        wire::put_raw_varint(out, len);
+    }
+}
 
 fn put_message(out: &mut Vec<u8>, number: usize, body: impl FnOnce(&mut Vec<u8>)) {
     wire::put_message(out, MESSAGE, |out| {
@@ -247,6 +269,7 @@ fn decode_part(kind: u32, encoded: &[u8]) -> Option<Part> {
 #[derive(Default)]
 pub(super) struct Messages {
     by_number: HashMap<u64, Message>,
+    groups: HashMap<u64, Box<[u8]>>,
     /// The tool definitions last unpacked, which rarely change from step to step.
     tools: Option<(Message, Vec<ToolDefinition>)>,
 }
@@ -263,6 +286,10 @@ impl Messages {
                     role = Role::from_name(wire::text(text)).unwrap_or(role)
                 }
                 (NAME, Payload::Bytes(text)) => name = Some(wire::text(text)),
+                (GROUP, Payload::Bytes(runs)) => {
+                    self.groups.insert(number, runs.into());
+                    return;
+                }
                 (kind, Payload::Bytes(part)) => parts.extend(decode_part(kind, part)),
                 _ => {}
             }
@@ -271,6 +298,7 @@ impl Messages {
             Some(name) => Message::named(role, name, parts),
             None => Message::new(role, parts),
         });
+        self.groups.remove(&number);
         self.by_number.insert(number, message);
     }
 
@@ -281,29 +309,33 @@ impl Messages {
             .unwrap_or_else(|| Message::system("[lost from the journal]"))
     }
 
-    /// The role and content that a conversation record stands for.
-    pub(super) fn content(&mut self, record: &[u8]) -> (SpanRole, Content) {
-        let (mut role, mut content) = (SpanRole::Model, Content::default());
+    /// The content that a conversation record stands for.
+    pub(super) fn content(&mut self, record: &[u8]) -> Content {
+        let mut content = Content::default();
         for field in Fields::new(record) {
             match field {
-                (IS_USER_TURN, _) => role = SpanRole::UserTurn,
                 (OUTPUT, Payload::Varint(number)) => content.output.push(self.get(number)),
                 (TOOLS, Payload::Varint(number)) => content.tools = self.tool_definitions(number),
-                (INPUT, Payload::Bytes(mut runs)) => {
-                    while let Some((first, (len, rest))) = wire::take_varint(runs)
-                        .and_then(|(first, rest)| Some((first, wire::take_varint(rest)?)))
-                    {
-                        content.input.extend(
-                            (first..first.saturating_add(len.min(1 << 20)))
-                                .map(|number| self.get(number)),
-                        );
-                        runs = rest;
-                    }
-                }
+                (INPUT, Payload::Bytes(runs)) => self.expand(runs, 0, &mut content.input),
                 _ => {}
             }
         }
-        (role, content)
+        content
+    }
+
+    fn expand(&self, mut runs: &[u8], depth: u32, out: &mut Vec<Message>) {
+        while let Some((first, rest)) = wire::take_varint(runs)
+            && let Some((len, rest)) = wire::take_varint(rest)
+        {
+            for number in first..first.saturating_add(len) {
+                match self.groups.get(&number) {
+                    _ if out.len() >= MAX_CONTEXT => return,
+                    Some(group) if depth < MAX_GROUP_DEPTH => self.expand(group, depth + 1, out),
+                    _ => out.push(self.get(number)),
+                }
+            }
+            runs = rest;
+        }
     }
 
     fn tool_definitions(&mut self, number: u64) -> Vec<ToolDefinition> {

@@ -1,5 +1,6 @@
 //! Spans on their way out, in the form that memory and the journal share.
 
+mod fold;
 mod messages;
 pub(crate) mod records;
 mod unpack;
@@ -9,8 +10,9 @@ use std::sync::Arc;
 
 use opentelemetry::{SpanId, TraceId};
 
+pub use fold::fold_list;
 pub use messages::{Conversation, MessageTable, pack_tool_definitions};
-pub use unpack::{ContentOut, Inline, Unpacker};
+pub use unpack::{ContentOut, Inline, Outbound, Placed, Unpacker};
 
 use crate::otlp::Origin;
 use crate::otlp::wire::{self, Fields, Payload};

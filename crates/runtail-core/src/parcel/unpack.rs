@@ -1,32 +1,43 @@
 //! From a parcel to the spans that are exported: with their content, their weight and the verdict.
 
-use runtail_mapping::{Content, Mapping, SpanRole};
+use runtail_mapping::{Content, Mapping};
 
 use super::messages::Messages;
 use super::records::{self, Origins, Record};
-use super::{Parcel, Weighting};
-use crate::content;
+use super::{Class, Label, Parcel, Weighting};
+use crate::content::{self, retain_fields};
 use crate::keys;
 use crate::otlp::field::span;
-use crate::otlp::wire::{self, Fields, Payload};
+use crate::otlp::wire;
 use crate::otlp::{Batch, FLAG_SAMPLED, SpanView, SpanWriter, attribute};
 use crate::policy::with_threshold;
 
+/// A span that is about to be exported with whatever content it has.
+pub struct Outbound<'a> {
+    /// Knows which of its attributes are content.
+    pub mapping: &'a Mapping,
+    /// The span.
+    pub span: &'a SpanView<'a>,
+    /// The content that travelled beside it.
+    pub beside: Option<&'a Content>,
+    /// Whether its trace has an agent.
+    pub is_in_run: bool,
+}
+
+/// Where a span's content went.
+pub enum Placed {
+    /// It is to be in the span's attributes.
+    Inline,
+    /// Elsewhere, and this is the span that refers to it.
+    Elsewhere(Vec<u8>),
+    /// It is to be left out.
+    Nowhere,
+}
+
 /// Where the content of exported spans goes.
 pub trait ContentOut {
-    /// Appends to a span the content that travelled beside it.
-    fn write(
-        &mut self,
-        mapping: &Mapping,
-        role: SpanRole,
-        content: &Content,
-        span: &mut SpanWriter<'_>,
-    );
-
-    /// May replace a span that holds its content itself.
-    fn replace(&mut self, _mapping: &Mapping, _span: &SpanView<'_>) -> Option<Vec<u8>> {
-        None
-    }
+    /// Takes a span's content, or leaves it.
+    fn place(&mut self, span: &Outbound<'_>) -> Placed;
 }
 
 /// Content goes in the span's attributes.
@@ -34,16 +45,14 @@ pub trait ContentOut {
 pub struct Inline;
 
 impl ContentOut for Inline {
-    fn write(
-        &mut self,
-        mapping: &Mapping,
-        role: SpanRole,
-        content: &Content,
-        span: &mut SpanWriter<'_>,
-    ) {
-        let mut attributes = Vec::new();
-        mapping.write_content(role, content, &mut attributes);
-        span.attributes(&attributes);
+    fn place(&mut self, _: &Outbound<'_>) -> Placed {
+        Placed::Inline
+    }
+}
+
+impl<T: ContentOut> ContentOut for Option<T> {
+    fn place(&mut self, span: &Outbound<'_>) -> Placed {
+        self.as_mut().map_or(Placed::Inline, |out| out.place(span))
     }
 }
 
@@ -105,20 +114,11 @@ impl Unpacker {
             let Ok(span) = SpanView::parse(stored.bytes) else {
                 continue;
             };
-            let mut replaced = match (parcel.has_content, label.with_content) {
-                (false, _) => None,
-                (true, false) => content::without_content(mapping, &span),
-                (true, true) => content_out.replace(mapping, &span),
-            };
             self.appended.clear();
-            match conversation.take() {
-                Some(record) if label.with_content => {
-                    let (role, content) = self.messages.content(record);
-                    content_out.write(mapping, role, &content, &mut SpanWriter(&mut self.appended));
-                }
-                Some(_) => content::mark_removed(&mut SpanWriter(&mut self.appended)),
-                None => {}
-            }
+            let conversation = conversation.take();
+            let mut replaced = (parcel.has_content)
+                .then(|| self.place_content(label, mapping, content_out, &span, conversation))
+                .flatten();
             if label.weighting != Weighting::Unchanged {
                 self.weigh(&span, label.weighting, &mut replaced);
             }
@@ -140,6 +140,55 @@ impl Unpacker {
             );
         }
         true
+    }
+
+    /// Gives the span that takes the place of `span`, if any, and leaves attributes in `appended`.
+    fn place_content(
+        &mut self,
+        label: &Label,
+        mapping: &Mapping,
+        content_out: &mut dyn ContentOut,
+        span: &SpanView<'_>,
+        conversation: Option<&[u8]>,
+    ) -> Option<Vec<u8>> {
+        let is_in_run = label.class != Class::PassThrough;
+        let beside = conversation
+            .filter(|_| label.with_content)
+            .map(|record| self.messages.content(record));
+        let placed = match label.with_content {
+            true => content_out.place(&Outbound {
+                mapping,
+                span,
+                beside: beside.as_ref(),
+                is_in_run,
+            }),
+            false => Placed::Nowhere,
+        };
+        match placed {
+            Placed::Elsewhere(bare) => Some(bare),
+            Placed::Inline => {
+                let mut attributes = Vec::new();
+                let content = beside?;
+                mapping.write_content_of(&mapping.read(span), &content, &mut attributes);
+                SpanWriter(&mut self.appended).attributes(&attributes);
+                None
+            }
+            Placed::Nowhere => {
+                let stripped = match is_in_run {
+                    true => content::without_content(mapping, span),
+                    false => {
+                        content::without_content_attributes(mapping, span, &mapping.read(span))
+                    }
+                };
+                let is_marked = |bytes: &[u8]| {
+                    SpanView::parse(bytes).is_ok_and(|span| span.get(keys::CONTENT).is_some())
+                };
+                if conversation.is_some() && !stripped.as_deref().is_some_and(is_marked) {
+                    SpanWriter(&mut self.appended).text(keys::CONTENT, content::REMOVED_MARK);
+                }
+                stripped
+            }
+        }
     }
 
     fn weigh(&mut self, span: &SpanView<'_>, weighting: Weighting, replaced: &mut Option<Vec<u8>>) {
@@ -185,15 +234,4 @@ fn without_stamps(encoded: &[u8]) -> Option<Vec<u8>> {
             number != span::ATTRIBUTES || !is_stamp(body)
         })
     })
-}
-
-fn retain_fields(message: &[u8], is_kept: impl Fn(u32, &[u8]) -> bool) -> Vec<u8> {
-    let mut out = Vec::with_capacity(message.len());
-    let mut fields = Fields::new(message);
-    while let Some((number, payload, raw)) = fields.next_raw() {
-        if !matches!(payload, Payload::Bytes(body) if !is_kept(number, body)) {
-            out.extend_from_slice(raw);
-        }
-    }
-    out
 }

@@ -20,6 +20,8 @@ pub struct Counters {
     pub spans_lost: BTreeMap<Loss, u64>,
     /// Spans that were exported with a value shortened to fit the receiver.
     pub spans_shortened: u64,
+    /// Spans whose content the content store could not take.
+    pub spans_not_stored: u64,
     /// Spans that came after their run's verdict.
     pub spans_late: u64,
     /// Spans that were delivered to runtail a second time, and ignored.

@@ -291,7 +291,7 @@ impl Trace {
             appended.extend_from_slice(&fields.events);
         }
         repeats.write(facts, &mut SpanWriter(appended));
-        span.stamp_price(&mut SpanWriter(appended));
+        span.stamp(&mut SpanWriter(appended));
 
         // Once a tool has failed, any span above it may be quoting its arguments.
         let may_quote_tool = span.has_error_text
@@ -321,7 +321,7 @@ impl Trace {
         let lot = &mut self.lot;
         if let Some(conversation) = &span.conversation {
             let table = lot.messages.get_or_insert_default();
-            table.put(&mut lot.records, facts.role, conversation, |message| {
+            table.put(&mut lot.records, conversation, |message| {
                 span.exportable(message).unwrap_or(message)
             });
         }

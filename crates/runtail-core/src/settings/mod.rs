@@ -277,6 +277,20 @@ pub struct StoreSettings {
     /// How long a value stays after the last run that used it.
     #[serde(deserialize_with = "values::duration")]
     pub retention: Duration,
+    /// What becomes of content while the store cannot be written.
+    #[serde(default)]
+    pub fallback: StoreFallback,
+}
+
+/// What becomes of content while the store cannot be written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StoreFallback {
+    /// It is exported in the spans, as it would be with no store.
+    #[default]
+    Inline,
+    /// It is left out, for a back end that must never see it.
+    Remove,
 }
 
 impl StoreSettings {
@@ -285,6 +299,7 @@ impl StoreSettings {
         Self {
             dir: dir.into(),
             retention,
+            fallback: StoreFallback::default(),
         }
     }
 }
