@@ -3,6 +3,7 @@
 mod collector;
 #[cfg(doctest)]
 mod docs;
+mod model_server;
 mod paths;
 mod pipeline;
 mod port;
@@ -14,6 +15,7 @@ mod tls;
 use std::time::{Duration, Instant};
 
 pub use collector::Collector;
+pub use model_server::{Answer, ModelServer};
 pub use paths::{runtail_binary, shared};
 pub use pipeline::{Pipeline, PipelineBuilder};
 pub use port::Port;

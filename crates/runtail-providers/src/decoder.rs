@@ -126,6 +126,15 @@ impl ReplyDecoder {
         }
     }
 
+    /// Stops reading a body whose encoding cannot be undone. An error's status still speaks.
+    pub(crate) fn give_up(&mut self, fault: DecodeError) {
+        if let Framing::Error(_) = self.framing {
+            let draft = &mut self.reading.draft;
+            draft.error = Some(ProviderError::read(draft.status, ""));
+        }
+        self.abandon(fault);
+    }
+
     fn abandon(&mut self, fault: DecodeError) {
         self.reading.draft.fault = Some(fault);
         self.framing = Framing::Abandoned;

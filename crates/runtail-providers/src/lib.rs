@@ -1,5 +1,8 @@
 //! The wire formats of OpenAI Chat Completions, OpenAI Responses, Anthropic Messages and Gemini,
-//! to and from runtail's events. Nothing here does I/O or reads a clock.
+//! to and from runtail's events.
+//!
+//! [`RecordLayer`] goes in an HTTP client, and records its model calls as steps of the current run. The
+//! decoders under it do no I/O, and can be given a body directly:
 //!
 //! ```
 //! use runtail_providers::{Detail, Endpoint};
@@ -19,6 +22,7 @@ mod endpoint;
 mod error;
 mod formats;
 mod json;
+mod layer;
 mod outline;
 mod request;
 
@@ -26,6 +30,7 @@ pub use decoder::{Decoded, ReplyDecoder};
 pub use encode::Encoded;
 pub use endpoint::{Endpoint, Format};
 pub use error::{DecodeError, Failure, ProviderError};
+pub use layer::{Building, Record, RecordLayer, RecordedBody, RequestBody, ResponseFuture};
 pub use request::Request;
 
 /// How much of a body to decode.

@@ -2,15 +2,16 @@
 //! vector search passes over its text several times faster than a JSON parser does.
 
 /// A body with its list emptied, and what the list held.
-pub(crate) struct Outline {
+pub(crate) struct Outline<'a> {
     pub(crate) rest: String,
     pub(crate) items: usize,
     pub(crate) item_bytes: usize,
+    pub(crate) last_item: &'a str,
 }
 
-impl Outline {
+impl<'a> Outline<'a> {
     /// Takes out the list of objects under the top-level `key`. What is inside them is not checked.
-    pub(crate) fn new(json: &str, key: &str) -> Option<Self> {
+    pub(crate) fn new(json: &'a str, key: &str) -> Option<Self> {
         let bytes = json.as_bytes();
         let start = list_start(bytes, key)?;
         let (mut at, mut depth, mut item_start) = (start, 0usize, start);
@@ -35,6 +36,7 @@ impl Outline {
             rest: [&json[..start], &json[at..]].concat(),
             items,
             item_bytes,
+            last_item: json[item_start..at].trim_ascii_end(),
         })
     }
 }

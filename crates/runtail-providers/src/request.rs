@@ -1,6 +1,7 @@
 //! What a call asks of the model.
 
 use runtail_mapping::{Message, Part, Role, ToolDefinition};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::json::Raw;
 use crate::outline::Outline;
@@ -24,6 +25,8 @@ pub struct Request {
     pub message_count: usize,
     /// The size of those as JSON, in bytes.
     pub context_bytes: usize,
+    /// A hash of the tool result that the context ends with, if it ends with one.
+    pub last_tool_result: Option<u64>,
     /// The tools on offer. With [`Detail::Facts`] they have only names.
     pub tools: Vec<ToolDefinition>,
     /// The context, system instructions first. Empty with [`Detail::Facts`].
@@ -35,9 +38,11 @@ impl Endpoint {
     pub fn decode_request(&self, body: &[u8], detail: Detail) -> Result<Request, DecodeError> {
         let body = simdutf8::basic::from_utf8(body).map_err(|_| DecodeError::NotJson)?;
         let (body, reader) = (body.trim_start_matches('\u{feff}'), self.format.reader());
-        let outline = (detail == Detail::Facts)
-            .then(|| Outline::new(body, reader.messages_key))
-            .flatten();
+        let outline = Outline::new(body, reader.messages_key);
+        let last_result = outline
+            .as_ref()
+            .and_then(|outline| (reader.result_in)(outline.last_item)?.json());
+        let outline = outline.filter(|_| detail == Detail::Facts);
         let mut request = (reader.request)(
             outline.as_ref().map_or(body, |outline| &outline.rest),
             detail,
@@ -46,6 +51,7 @@ impl Endpoint {
             request.message_count += outline.items;
             request.context_bytes += outline.item_bytes;
         }
+        request.last_tool_result = last_result.map(|result| xxh3_64(result.as_bytes()));
         request.model = request.model.or_else(|| self.model.clone());
         request.stream |= self.streams;
         let is_call = request.model.is_some() || request.message_count > 0;

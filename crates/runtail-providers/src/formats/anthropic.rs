@@ -10,6 +10,7 @@ use crate::{Detail, Request};
 pub(super) const READER: Reader = Reader {
     messages_key: "messages",
     request,
+    result_in,
     reply,
     event,
     finish_reasons: &[
@@ -35,6 +36,7 @@ wire! {
     }
     struct Tool { name: Raw, description: Raw, input_schema: Raw }
     struct Turn { role: Raw, content: Raw }
+    struct Blocks { content: [Block] }
     struct Block {
         r#type: Raw, text: Raw, thinking: Raw, id: Raw, name: Raw, input: Raw,
         tool_use_id: Raw, content: Raw, source: Raw,
@@ -73,6 +75,15 @@ fn request(json: &str, detail: Detail) -> Parsed<Request> {
         }
     }
     Ok(request)
+}
+
+fn result_in(message: &str) -> Option<Raw<'_>> {
+    let turn: Blocks = serde_json::from_str(message).ok()?;
+    let result = turn
+        .content
+        .iter()
+        .rfind(|block| block.tool_use_id.is_some());
+    result.map(|block| block.content)
 }
 
 fn part(raw: Raw) -> Option<Part> {

@@ -11,6 +11,7 @@ use crate::{Detail, Request};
 pub(super) const READER: Reader = Reader {
     messages_key: "messages",
     request,
+    result_in,
     reply,
     event: reply,
     finish_reasons: &[
@@ -77,6 +78,11 @@ fn request(json: &str, detail: Detail) -> Parsed<Request> {
         }
     }
     Ok(request)
+}
+
+fn result_in(message: &str) -> Option<Raw<'_>> {
+    let turn: Turn = serde_json::from_str(message).ok()?;
+    (role(turn.role) == Role::Tool).then_some(turn.content)
 }
 
 fn message(turn: &Turn) -> Message {

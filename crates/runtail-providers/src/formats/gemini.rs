@@ -10,6 +10,7 @@ use crate::{Detail, Request};
 pub(super) const READER: Reader = Reader {
     messages_key: "contents",
     request,
+    result_in,
     reply,
     event: reply,
     finish_reasons: &[
@@ -57,6 +58,7 @@ wire! {
     struct Tool { function_declarations | "functionDeclarations": [Function] }
     struct Function { name: Raw, description: Raw, parameters: Raw, parameters_json_schema | "parametersJsonSchema": Raw }
     struct Turn { role: Raw, parts: Raw }
+    struct Pieces { parts: [Piece] }
     struct Piece {
         text: Raw, thought: Raw, function_call | "functionCall": Call, function_response | "functionResponse": Call,
         inline_data | "inlineData": Data, file_data | "fileData": Data, thought_signature | "thoughtSignature": Raw,
@@ -117,6 +119,15 @@ fn request(json: &str, detail: Detail) -> Parsed<Request> {
         }
     }
     Ok(request)
+}
+
+fn result_in(message: &str) -> Option<Raw<'_>> {
+    let turn: Pieces = serde_json::from_str(message).ok()?;
+    let mut results = turn
+        .parts
+        .iter()
+        .map(|piece| piece.function_response.response);
+    results.rfind(|result| result.is_some())
 }
 
 fn part(raw: Raw, piece: &Piece) -> Option<Part> {

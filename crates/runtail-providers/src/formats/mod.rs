@@ -19,6 +19,8 @@ pub(crate) struct Reader {
     /// The member of a request that lists its messages.
     pub(crate) messages_key: &'static str,
     pub(crate) request: fn(&str, Detail) -> Parsed<Request>,
+    /// The last tool result in one message of a request.
+    pub(crate) result_in: fn(&str) -> Option<Raw>,
     pub(crate) reply: fn(&str, &mut Draft) -> Parsed,
     pub(crate) event: fn(&str, &mut Draft) -> Parsed,
     /// The format's words for each reason. The first is the one to write.

@@ -11,6 +11,7 @@ use crate::{Detail, ProviderError, Request};
 pub(super) const READER: Reader = Reader {
     messages_key: "input",
     request,
+    result_in,
     reply,
     event,
     finish_reasons: &[
@@ -118,6 +119,14 @@ fn request(json: &str, detail: Detail) -> Parsed<Request> {
     }
     end_turn(&mut request, &mut turn);
     Ok(request)
+}
+
+fn result_in(message: &str) -> Option<Raw<'_>> {
+    let item: Item = serde_json::from_str(message).ok()?;
+    item.r#type
+        .word()
+        .ends_with("_call_output")
+        .then_some(item.output)
 }
 
 fn end_turn(request: &mut Request, turn: &mut Vec<Part>) {
