@@ -26,24 +26,20 @@ pub enum Kind {
     Dropped = 4,
     /// The lot was exported, given up or moved to the outbox.
     Settled = 5,
-    /// The trace's dropped lots were brought back.
+    /// A dropped lot was brought back. The payload names its writer.
     Revived = 6,
-    /// The first entry of a hold segment.
-    Begin = 7,
-    /// The last entry of a finished file.
-    End = 8,
+    /// The last entry of a finished segment.
+    End = 7,
     /// A whole parcel in the outbox: its label as field 1, and its records as field 2.
-    Parcel = 9,
+    Parcel = 8,
 }
 
 impl Kind {
     fn from_byte(byte: u8) -> Option<Self> {
-        use Kind::{Begin, Dropped, End, Kept, Open, Parcel, Revived, Settled, Spans};
-        [
-            Spans, Open, Kept, Dropped, Settled, Revived, Begin, End, Parcel,
-        ]
-        .into_iter()
-        .find(|&kind| kind as u8 == byte)
+        use Kind::{Dropped, End, Kept, Open, Parcel, Revived, Settled, Spans};
+        [Spans, Open, Kept, Dropped, Settled, Revived, End, Parcel]
+            .into_iter()
+            .find(|&kind| kind as u8 == byte)
     }
 }
 
@@ -113,6 +109,12 @@ impl<'a> Entry<'a> {
             header,
             bytes: bytes.get(..HEADER_LEN.checked_add(u32::from_le_bytes(*len) as usize)?)?,
         })
+    }
+
+    /// Each of a run of entries that this process made, and its offset.
+    pub fn all(bytes: &'a [u8]) -> impl Iterator<Item = (usize, Self)> {
+        let at = |offset: usize| Some((offset, Self::at(&bytes[offset..])?));
+        std::iter::successors(at(0), move |(offset, entry)| at(offset + entry.bytes.len()))
     }
 
     /// What follows the header.

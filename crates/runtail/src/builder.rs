@@ -27,7 +27,7 @@ pub struct Builder {
     file: Option<PathBuf>,
     environment: Option<HashMap<String, String>>,
     changes: Vec<Change>,
-    destination: Destination,
+    destination: Option<Destination>,
     rule: Option<CustomRule>,
     redaction: Option<CustomFinder>,
     observers: Vec<Observer>,
@@ -66,7 +66,7 @@ impl Builder {
 
     /// Where kept spans go. The default is OTLP, as the `OTEL_EXPORTER_OTLP_*` variables say.
     pub fn destination(mut self, destination: impl Into<Destination>) -> Self {
-        self.destination = destination.into();
+        self.destination = Some(destination.into());
         self
     }
 
@@ -117,10 +117,29 @@ impl Builder {
 
     /// Checks the settings and starts runtail's threads. It needs no runtime, and connects to nothing yet.
     pub fn build(self) -> Result<Runtail, SetupError> {
-        let env = |name: &str| match &self.environment {
-            Some(variables) => variables.get(name).cloned(),
-            None => config::process_env(name),
-        };
+        Ok(Runtail::new(Engine::start(self.into_parts()?)?))
+    }
+
+    /// Starts runtail on the journal of a service that runs, or ran, as another process: to
+    /// [`flag`](crate::Handle::flag) its runs, or [`flush`](crate::Handle::flush) what it left. The service
+    /// need not be named if the directory holds only one.
+    ///
+    /// Its runs are sent only to a destination that is set here or in the environment, or to the default
+    /// one if the service used that too. Otherwise they wait for the service.
+    pub fn visit_journal(self, service: Option<&str>) -> Result<Runtail, SetupError> {
+        let is_set = |name| self.var(name).is_some_and(|value| !value.trim().is_empty());
+        let has_destination = self.destination.is_some()
+            || is_set("OTEL_EXPORTER_OTLP_ENDPOINT")
+            || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
+        crate::visit::start(self.into_parts()?, service, has_destination).map(Runtail::new)
+    }
+
+    fn var(&self, name: &str) -> Option<String> {
+        config::var(self.environment.as_ref(), name)
+    }
+
+    fn into_parts(self) -> Result<Parts, SetupError> {
+        let env = |name: &str| config::var(self.environment.as_ref(), name);
         let mut settings = config::load(self.file.as_deref(), &env)?;
         self.changes
             .into_iter()
@@ -128,16 +147,16 @@ impl Builder {
         settings.validate()?;
         let intake = Intake::new(&settings, Mapping::load(&settings.mapping)?, self.redaction)
             .map_err(SetupError::Redaction)?;
-        let courier = self.destination.open(&env)?;
-        let parts = Parts {
+        let courier = self.destination.unwrap_or_default().open(&env)?;
+        Ok(Parts {
             settings,
             intake,
             courier,
+            embargo: None,
             source: Source::Processor,
             rule: self.rule,
             observers: self.observers,
-        };
-        Ok(Runtail::new(Engine::start(parts)?))
+        })
     }
 }
 

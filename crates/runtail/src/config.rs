@@ -1,5 +1,6 @@
 //! Settings from the file and the environment.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -14,14 +15,18 @@ pub(crate) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 const MAX_FILE_LEN: u64 = 1 << 20;
 
-pub(crate) fn process_env(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+/// A variable of `environment`, or of the process's own if there is none.
+pub(crate) fn var(environment: Option<&HashMap<String, String>>, name: &str) -> Option<String> {
+    match environment {
+        Some(variables) => variables.get(name).cloned(),
+        None => std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()),
+    }
 }
 
 /// The settings that [`Runtail::from_env`](crate::Runtail::from_env) would use: the defaults, changed by
 /// `file` or else the one that `RUNTAIL_CONFIG` names, and then by the environment.
 pub fn load_settings(file: Option<&Path>) -> Result<Settings, SetupError> {
-    load(file, &process_env)
+    load(file, &|name| var(None, name))
 }
 
 pub(crate) fn load(file: Option<&Path>, env: Env<'_>) -> Result<Settings, SetupError> {
@@ -68,7 +73,8 @@ pub(crate) fn load(file: Option<&Path>, env: Env<'_>) -> Result<Settings, SetupE
     settings.content.redaction_key = var("RUNTAIL_REDACTION_KEY");
     settings.journal.dir = var("RUNTAIL_DIR")
         .map(PathBuf::from)
-        .or(settings.journal.dir);
+        .or(settings.journal.dir)
+        .or_else(|| crate::journal::default_root(env));
     Ok(settings)
 }
 

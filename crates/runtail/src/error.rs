@@ -30,6 +30,9 @@ pub enum SetupError {
     /// A pattern in `content.redact` is not a regular expression.
     #[error("content.redact: {0}")]
     Redaction(RedactorError),
+    /// The journal that was asked for is not there, or cannot be opened.
+    #[error("{0}")]
+    Journal(String),
     /// The destination could not be set up.
     #[error(transparent)]
     Export(#[from] ExportError),

@@ -28,11 +28,13 @@ mod engine;
 mod error;
 mod export;
 mod handle;
+mod journal;
 mod log;
 mod processor;
 mod record;
 #[doc(hidden)]
 pub mod store;
+mod visit;
 
 pub use builder::Builder;
 pub use config::load_settings;

@@ -137,6 +137,11 @@ impl Label {
         }
     }
 
+    /// Whether its spans include the one that stands for the run.
+    pub fn has_verdict(&self) -> bool {
+        self.stamp.is_some()
+    }
+
     /// Appends the label as the journal stores it.
     pub fn encode(&self, out: &mut Vec<u8>) {
         wire::put_varint(out, CLASS, self.class as u64);

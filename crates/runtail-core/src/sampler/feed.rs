@@ -176,7 +176,7 @@ impl Feed {
 impl Sampler {
     /// From now on there is a journal, which must be served with [`poll_journal`](Self::poll_journal).
     pub fn handle_journal_opened(&mut self) {
-        self.feed.room = self.config.memory / 3;
+        self.feed.room = self.config.memory / 4;
     }
 
     /// About how many bytes wait for the journal.
@@ -185,10 +185,11 @@ impl Sampler {
         self.feed.entries.len() + self.feed.changed_bytes
     }
 
-    /// Fills the empty `entries` with the next round, not yet [sealed](crate::journal::seal). Say how
+    /// Adds the next round to `entries`, not yet [sealed](crate::journal::seal). Say how
     /// writing it went before asking for another. Says whether more is waiting.
     pub fn poll_journal(&mut self, entries: &mut Vec<u8>) -> bool {
-        while self.feed.entries.len() < ROUND_LEN && self.feed.is_flowing() {
+        let full = self.feed.entries.len() + ROUND_LEN;
+        while self.feed.entries.len() < full && self.feed.is_flowing() {
             let Some(trace_id) = self.feed.changed.pop_front() else {
                 break;
             };
@@ -207,7 +208,11 @@ impl Sampler {
             feed.changed_bytes = 0;
             feed.changed.shrink_to(1024);
         }
-        std::mem::swap(entries, &mut feed.entries);
+        if entries.is_empty() {
+            std::mem::swap(entries, &mut feed.entries);
+        } else {
+            entries.append(&mut feed.entries);
+        }
         feed.in_flight = entries.len();
         feed.round = feed.round.wrapping_add(1);
         !feed.changed.is_empty()

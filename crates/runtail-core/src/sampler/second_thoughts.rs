@@ -195,6 +195,11 @@ impl Sampler {
         self.enforce_memory_limit();
     }
 
+    /// Queues a parcel that was read back from the journal.
+    pub fn handle_parcel(&mut self, parcel: Parcel) {
+        self.outgoing.push(parcel, self.now);
+    }
+
     /// A dropped run was brought back, so its later spans are to follow it.
     pub fn handle_revived(&mut self, trace_id: TraceId, label: &Label) {
         let passage = Passage {
@@ -275,7 +280,7 @@ impl Sampler {
             serves: false,
         };
         let mut trace = self.begin(&head, &trace_state);
-        trace.extras = None;
+        (trace.extras, trace.is_run) = (None, false);
         trace.extras().partial = sketches.iter().any(|payload| payload.first() == Some(&1));
         (
             trace.tally,

@@ -343,6 +343,8 @@ pub struct JournalSettings {
     pub enabled: bool,
     /// Its directory, in which each service gets one of its own. The default is the platform's state directory.
     pub dir: Option<PathBuf>,
+    /// Whether warm-up counts and what is normal for each agent are kept there for the next process.
+    pub history: bool,
 }
 
 impl Default for JournalSettings {
@@ -350,6 +352,7 @@ impl Default for JournalSettings {
         Self {
             enabled: true,
             dir: None,
+            history: true,
         }
     }
 }

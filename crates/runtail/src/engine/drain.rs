@@ -58,7 +58,6 @@ impl Engine {
         {
             return self.outcome.get().cloned().unwrap_or(Ok(()));
         }
-        self.report_finished_runs();
         let finished = self.drain(&mut Deadline::new(patience));
         let waiting = if finished {
             0
@@ -76,14 +75,19 @@ impl Engine {
                 sampler.handle_time(self.now());
                 sampler.handle_shutdown();
             });
-            self.report_finished_runs();
             let mut deadline = Deadline::new(patience);
             let drained = self.drain(&mut deadline);
             self.stop();
             let finished = drained && self.wait_until(&mut deadline, |status| status.ended);
-            self.give_up_the_rest();
+            let is_journaled = self.close_journal();
+            self.give_up_the_rest(is_journaled);
             self.log_news();
-            self.report_delivery(finished, 0)
+            let waiting = if finished {
+                0
+            } else {
+                self.stats().spans_waiting
+            };
+            self.report_delivery(finished, waiting)
                 .inspect_err(|undelivered| log::warn(format_args!("at shutdown, {undelivered}")))
         };
         self.outcome.get_or_init(work).clone()
@@ -91,14 +95,33 @@ impl Engine {
 
     /// Waits until all that is queued now is settled and the destination has flushed. Says whether it is.
     fn drain(&self, deadline: &mut Deadline) -> bool {
-        let ticket = self.sampler.lock().outgoing.last_ticket();
+        self.report_finished_runs();
+        if let Some(_upkeep) = self.upkeep.try_lock_for(deadline.left(0)) {
+            self.serve_flags();
+        }
         self.delivery.lock().waiters += 1;
-        let settled = self.wait_until(deadline, |_| {
-            self.sampler.lock().outgoing.is_settled_up_to(ticket)
-        });
-        let done = settled && self.flush_destination(deadline);
+        let done = self.wait_until(deadline, |_| !self.recovering.load(Ordering::Acquire))
+            && self.drain_memory(deadline)
+            && self.drain_outbox(deadline)
+            && self.flush_destination(deadline);
         self.delivery.lock().waiters -= 1;
+        // Recovered runs are finished runs too.
+        self.report_finished_runs();
         done
+    }
+
+    fn drain_memory(&self, deadline: &mut Deadline) -> bool {
+        let ticket = self.sampler.lock().outgoing.last_ticket();
+        self.wait_until(deadline, |_| {
+            self.sampler.lock().outgoing.is_settled_up_to(ticket)
+        })
+    }
+
+    fn drain_outbox(&self, deadline: &mut Deadline) -> bool {
+        self.journal.get().is_none_or(|journal| {
+            let backlog = journal.backlog();
+            self.wait_until(deadline, |_| journal.is_delivered(&backlog))
+        })
     }
 
     fn flush_destination(&self, deadline: &mut Deadline) -> bool {
@@ -123,17 +146,20 @@ impl Engine {
         true
     }
 
-    fn give_up_the_rest(&self) {
+    /// Counts as lost what is in memory, but for what the hold log has if it `is_journaled`.
+    fn give_up_the_rest(&self, is_journaled: bool) {
         let mut sampler = self.sampler.lock();
         while sampler.outgoing.take_next().is_some() {}
-        let (parcels, spans) = (sampler.outgoing.taken(), sampler.outgoing.spans());
+        let mut parcels = sampler.outgoing.taken();
+        parcels.retain(|parcel| !is_journaled || parcel.lot.is_none());
+        let spans = parcels.iter().map(|parcel| parcel.label.spans).sum();
         sampler.handle_settled(&parcels);
         sampler.counters.lose(Loss::Shutdown, spans);
     }
 
     fn report_delivery(&self, finished: bool, waiting: u64) -> Result<(), Undelivered> {
         let mut status = self.delivery.lock();
-        let total_lost = self.sampler.lock().counters.total_lost();
+        let total_lost = self.counters().total_lost();
         let lost = total_lost - std::mem::replace(&mut status.lost_reported, total_lost);
         let flush_problem = status.flush_problem.take();
         if finished && lost == 0 && flush_problem.is_none() {
@@ -150,7 +176,7 @@ impl Engine {
             waiting,
             lost,
             cause,
-            journal: None,
+            journal: self.journal.get().map(|journal| journal.path().to_owned()),
         })
     }
 }

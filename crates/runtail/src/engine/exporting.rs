@@ -10,6 +10,7 @@ use runtail_core::parcel::{Inline, Parcel, Unpacker};
 use runtail_core::sampler::Loss;
 
 use super::Engine;
+use super::supply::{Debt, Supply};
 use crate::export::{Courier, Delivery, Setback};
 use crate::log;
 
@@ -44,9 +45,8 @@ struct Exporter<'a> {
     engine: &'a Engine,
     courier: Courier,
     /// The parcel that the last request ended within.
-    current: Option<(Arc<Parcel>, Unpacker)>,
-    /// Parcels whose last spans are in the request at hand.
-    packed: Vec<Arc<Parcel>>,
+    current: Option<(Arc<Parcel>, Unpacker, Debt)>,
+    supply: Supply,
     warned_of_rejection: bool,
 }
 
@@ -55,18 +55,24 @@ pub(super) fn run(engine: &Engine, courier: Courier) {
         engine,
         courier,
         current: None,
-        packed: Vec::new(),
+        supply: Supply::default(),
         warned_of_rejection: false,
     };
     while !engine.is_stopped() {
         exporter.flush_destination_if_asked();
         let batch = exporter.pack();
         let is_full = batch.request_len() >= exporter.batch_limit();
-        exporter.deliver(batch);
-        if !is_full {
+        if !exporter.deliver(batch) {
+            break;
+        }
+        let more_may_wait = exporter.supply.settle(engine);
+        exporter.announce(|_| {});
+        if !is_full && !more_may_wait {
             thread::park_timeout(GATHER);
         }
     }
+    // Its outbox files are free for others before the destination's shutdown, which can be slow.
+    (exporter.current, exporter.supply) = (None, Supply::default());
     let problem = exporter.courier.shutdown().err();
     exporter.announce(|status| (status.ended, status.flush_problem) = (true, problem));
 }
@@ -97,27 +103,28 @@ impl Exporter<'_> {
         let (mapping, limit) = (&self.engine.intake.reader.mapping, self.batch_limit());
         let mut batch = Batch::default();
         while batch.request_len() < limit {
-            let Some((parcel, mut unpacker)) = self.current.take().or_else(|| self.next_parcel())
+            let Some((parcel, mut unpacker, debt)) =
+                self.current.take().or_else(|| self.next_parcel())
             else {
                 break;
             };
             if unpacker.fill(&parcel, mapping, &mut Inline, &mut batch, limit) {
-                self.packed.push(parcel);
+                self.supply.note_packed(debt);
             } else {
-                self.current = Some((parcel, unpacker));
+                self.current = Some((parcel, unpacker, debt));
             }
         }
         batch
     }
 
-    fn next_parcel(&mut self) -> Option<(Arc<Parcel>, Unpacker)> {
-        let parcel = self.engine.sampler.lock().outgoing.take_next()?;
+    fn next_parcel(&mut self) -> Option<(Arc<Parcel>, Unpacker, Debt)> {
+        let (parcel, debt) = self.supply.next(self.engine)?;
         let unpacker = Unpacker::new(&parcel);
-        Some((parcel, unpacker))
+        Some((parcel, unpacker, debt))
     }
 
-    /// Sends a batch until it is taken or the engine stops.
-    fn deliver(&mut self, mut batch: Batch) {
+    /// Sends a batch until it is taken or the engine stops. Says whether it was taken.
+    fn deliver(&mut self, mut batch: Batch) -> bool {
         let mut backoff = FIRST_BACKOFF;
         while !batch.is_empty() {
             let delivery = self.courier.deliver(batch);
@@ -134,7 +141,7 @@ impl Exporter<'_> {
                 retry_after.unwrap_or_default().min(LONGEST_THROTTLE),
             );
             if self.engine.is_stopped() {
-                return;
+                return false;
             }
             (batch, backoff) = (
                 undelivered,
@@ -142,11 +149,7 @@ impl Exporter<'_> {
                     .min(LONGEST_BACKOFF),
             );
         }
-        if !self.packed.is_empty() {
-            self.engine.sampler.lock().handle_settled(&self.packed);
-            self.packed.clear();
-            self.announce(|_| {});
-        }
+        true
     }
 
     fn account_for(&mut self, delivery: Delivery) -> Option<Setback> {

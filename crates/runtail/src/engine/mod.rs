@@ -1,19 +1,26 @@
-//! The sampler behind a lock, and the threads that serve it: one keeps time, one exports.
+//! The sampler behind a lock, and the threads that serve it: one keeps time, one exports, one writes
+//! the journal and one looks after it.
 //!
 //! A recording thread holds the lock only to copy a span in, and never waits on the others.
 
 mod drain;
+mod exit;
 mod exporting;
 mod flagging;
+mod journaling;
 mod notices;
+mod receipt;
 mod stats;
+mod supply;
 mod timekeeping;
+mod upkeep;
 
-use std::fmt;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Instant, SystemTime};
+use std::{fmt, io};
 
 use opentelemetry::Context;
 use parking_lot::{Condvar, Mutex};
@@ -24,11 +31,12 @@ use runtail_core::sampler::{Finished, Sampler, Source};
 use runtail_core::settings::Settings;
 
 pub(crate) use drain::Patience;
-pub use flagging::FlagReceipt;
 pub(crate) use notices::Notice;
+pub use receipt::FlagReceipt;
 pub use stats::Stats;
 
 use crate::export::Courier;
+use crate::journal::Journal;
 use crate::{ExportError, Undelivered};
 
 /// Is told of each run that is over.
@@ -38,13 +46,15 @@ pub(crate) type Observer = Box<dyn Fn(&Finished) + Send + Sync>;
 const FINISHED_TO_WAKE: usize = 64;
 /// With this many, it is stuck or behind, and the recording thread reports one itself.
 const FINISHED_TO_HELP: usize = 1024;
-/// The exporter is woken early once this many bytes wait.
+/// The exporter and the journal's writer are woken early once this many bytes wait.
 const BYTES_TO_WAKE: usize = 512 << 10;
 
 pub(crate) struct Parts {
     pub(crate) settings: Settings,
     pub(crate) intake: Intake,
     pub(crate) courier: Courier,
+    /// Why nothing may be sent, if parcels are only to be left in the journal.
+    pub(crate) embargo: Option<String>,
     pub(crate) source: Source,
     pub(crate) rule: Option<CustomRule>,
     pub(crate) observers: Vec<Observer>,
@@ -63,6 +73,14 @@ pub(crate) struct Engine {
     delivery: Mutex<exporting::Status>,
     delivery_changed: Condvar,
     destination: String,
+    delivers: bool,
+    journal: OnceLock<Journal>,
+    journal_opened: Once,
+    journal_warning: Once,
+    upkeep: Mutex<upkeep::Upkeep>,
+    waiting_flags: Mutex<VecDeque<flagging::WaitingFlag>>,
+    /// Whether a dead process may have left runs that are not in the outbox yet.
+    recovering: AtomicBool,
     /// Set when shutdown begins, after which no span is taken.
     closed: AtomicBool,
     /// Set when the threads are to end.
@@ -70,6 +88,8 @@ pub(crate) struct Engine {
     outcome: OnceLock<Result<(), Undelivered>>,
     timekeeper: Worker,
     exporter: Worker,
+    writer: Worker,
+    keeper: Worker,
     /// A start on the wall clock, moved on by the monotonic one so that no jump cuts runs off.
     epoch: (u64, Instant),
 }
@@ -79,12 +99,12 @@ pub(crate) struct Engine {
 struct Worker(OnceLock<Thread>);
 
 impl Worker {
-    fn start(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), ExportError> {
+    fn start(&self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let thread = thread::Builder::new().name(name.into()).spawn(|| {
             let _no_spans = Context::enter_telemetry_suppressed_scope();
             work();
         });
-        let thread = thread.map_err(ExportError::Thread)?;
+        let thread = thread?;
         self.0.get_or_init(|| thread.thread().clone());
         Ok(())
     }
@@ -101,6 +121,7 @@ impl Engine {
             settings,
             intake,
             courier,
+            embargo,
             source,
             rule,
             observers,
@@ -120,7 +141,17 @@ impl Engine {
             processors: AtomicUsize::new(0),
             observers,
             reporting: Mutex::new(()),
-            delivery: Mutex::default(),
+            delivers: embargo.is_none(),
+            delivery: Mutex::new(exporting::Status {
+                problem: embargo,
+                ..Default::default()
+            }),
+            journal: OnceLock::new(),
+            journal_opened: Once::new(),
+            journal_warning: Once::new(),
+            upkeep: Mutex::default(),
+            waiting_flags: Mutex::default(),
+            recovering: AtomicBool::new(false),
             delivery_changed: Condvar::new(),
             destination: courier.describe(),
             closed: AtomicBool::new(false),
@@ -128,6 +159,8 @@ impl Engine {
             outcome: OnceLock::new(),
             timekeeper: Worker::default(),
             exporter: Worker::default(),
+            writer: Worker::default(),
+            keeper: Worker::default(),
             epoch: (now, Instant::now()),
         });
         let (for_time, for_export) = (Arc::clone(&engine), Arc::clone(&engine));
@@ -139,7 +172,11 @@ impl Engine {
                 exporting::run(&for_export, courier)
             })
         });
-        started.inspect_err(|_| engine.stop()).map(|()| engine)
+        started
+            .inspect_err(|_| engine.stop())
+            .map_err(ExportError::Thread)?;
+        exit::watch(&engine);
+        Ok(engine)
     }
 
     fn now(&self) -> u64 {
@@ -148,8 +185,9 @@ impl Engine {
 
     fn stop(&self) {
         self.stopped.store(true, Ordering::Release);
-        self.timekeeper.wake();
-        self.exporter.wake();
+        [&self.timekeeper, &self.exporter, &self.writer, &self.keeper]
+            .into_iter()
+            .for_each(Worker::wake);
     }
 
     fn is_stopped(&self) -> bool {
@@ -169,11 +207,17 @@ impl Engine {
         let run = (unwatched || finished >= FINISHED_TO_HELP)
             .then(|| sampler.poll_finished())
             .flatten();
-        let export_is_due = sampler.outgoing.queued_bytes()
-            >= BYTES_TO_WAKE.min(self.settings.limits.memory as usize / 16);
+        let (queued, backlog) = (sampler.outgoing.queued_bytes(), sampler.journal_backlog());
         drop(sampler);
-        if export_is_due {
+        let bytes_to_wake = BYTES_TO_WAKE.min(self.settings.limits.memory as usize / 16);
+        if backlog >= bytes_to_wake {
+            self.writer.wake();
+        }
+        if queued >= bytes_to_wake {
             self.exporter.wake();
+            if queued >= self.bytes_to_shelve() {
+                self.keeper.wake();
+            }
         }
         if finished >= FINISHED_TO_WAKE {
             self.timekeeper.wake();

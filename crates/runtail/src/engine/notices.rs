@@ -77,7 +77,7 @@ impl Engine {
             .map(Notice::text)
             .collect();
         {
-            let counters = &self.sampler.lock().counters;
+            let counters = self.counters();
             news.extend(counters.spans_lost.keys().map(|&loss| loss_text(loss)));
             let others = [
                 (

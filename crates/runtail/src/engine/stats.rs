@@ -3,6 +3,7 @@
 use runtail_core::sampler::Counters;
 
 use super::Engine;
+use crate::journal::Journal;
 
 /// runtail's own health at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,15 +24,26 @@ pub struct Stats {
 }
 
 impl Engine {
+    /// The totals, with the journal's losses brought up to date.
+    pub(super) fn counters(&self) -> Counters {
+        let counters = &mut self.sampler.lock().counters;
+        self.journal
+            .get()
+            .inspect(|journal| journal.count_losses(counters));
+        counters.clone()
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         let export_problem = self.delivery.lock().problem.clone();
+        let (total, journal) = (self.counters(), self.journal.get());
         let sampler = self.sampler.lock();
         Stats {
-            total: sampler.counters.clone(),
+            total,
             open_traces: sampler.open_traces() as u64,
-            spans_waiting: sampler.outgoing.spans(),
+            spans_waiting: sampler.outgoing.spans()
+                + journal.map_or(0, |journal| journal.waiting().1),
             memory_bytes: sampler.footprint() as u64,
-            disk_bytes: 0,
+            disk_bytes: journal.map_or(0, Journal::footprint),
             export_problem,
         }
     }

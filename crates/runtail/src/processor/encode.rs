@@ -91,7 +91,7 @@ pub(crate) fn trace_state(context: &SpanContext) -> String {
 }
 
 /// An origin with this resource and no scope.
-pub(super) fn resource(resource: &Resource) -> Origin {
+pub(crate) fn resource(resource: &Resource) -> Origin {
     let mut origin = Origin {
         resource_schema_url: resource.schema_url().unwrap_or_default().into(),
         ..Origin::default()
@@ -110,7 +110,7 @@ pub(super) fn resource(resource: &Resource) -> Origin {
 }
 
 /// An origin with the resource of another, and this scope.
-pub(super) fn with_scope(other: &Origin, scope: &InstrumentationScope) -> Origin {
+pub(crate) fn with_scope(other: &Origin, scope: &InstrumentationScope) -> Origin {
     let mut encoded = Vec::new();
     wire::put_bytes(&mut encoded, field::scope::NAME, scope.name().as_bytes());
     if let Some(version) = scope.version() {

@@ -1,6 +1,6 @@
 //! The door from the OpenTelemetry SDK to the engine.
 
-mod encode;
+pub(crate) mod encode;
 pub(crate) mod handoff;
 mod head_sampler;
 
@@ -23,8 +23,8 @@ use runtail_core::summary::SpanHead;
 pub(crate) use encode::{head_of, trace_state, with_encoded};
 pub use head_sampler::HeadSampler;
 
-use crate::Undelivered;
 use crate::engine::{Engine, Patience};
+use crate::{Undelivered, journal};
 
 /// A program that invents scopes without end has only this many remembered.
 const MAX_SCOPES: usize = 1024;
@@ -167,6 +167,7 @@ impl SpanProcessor for Processor {
         self.origins.get_mut().clear();
         self.engine
             .with_sampler(|sampler| sampler.own_origin = Arc::clone(&self.own_origin));
+        self.engine.open_journal(journal::identity(resource));
     }
 }
 

@@ -1,0 +1,144 @@
+//! Whose journal it is, and where that is.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use opentelemetry::Key;
+use opentelemetry_sdk::Resource;
+use serde::{Deserialize, Serialize};
+
+use super::directory::{Directory, private_file};
+use crate::config::Env;
+
+/// The format's version is in the path, so that no release misreads a later one's files.
+const VERSION_DIR: &str = "journal-v1";
+const FILE: &str = "service.json";
+
+/// What a service last said about itself, for the commands that work on its journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Service {
+    pub(crate) identity: Identity,
+    /// Where it exports to, without credentials.
+    pub(crate) destination: String,
+    pub(crate) disk_bytes: u64,
+    pub(crate) hold_ms: u64,
+}
+
+/// The resource attributes that tell one service from another.
+pub(crate) type Identity = BTreeMap<String, String>;
+
+const NAMESPACE: &str = "service.namespace";
+const NAME: &str = "service.name";
+const ENVIRONMENT: &str = "deployment.environment.name";
+
+/// Programs that give no name are told apart by their own.
+pub(crate) fn identity(resource: &Resource) -> Identity {
+    let get = |key: &'static str| {
+        Some((
+            key.to_owned(),
+            resource.get(&Key::from_static_str(key))?.to_string(),
+        ))
+    };
+    let mut identity: Identity = [NAMESPACE, NAME, ENVIRONMENT]
+        .into_iter()
+        .filter_map(get)
+        .collect();
+    if identity
+        .get(NAME)
+        .is_none_or(|name| name == "unknown_service")
+    {
+        let program = std::env::current_exe().unwrap_or_default();
+        identity.insert(
+            NAME.into(),
+            format!(
+                "unknown_service:{}",
+                program.file_stem().unwrap_or_default().display()
+            ),
+        );
+    }
+    identity
+}
+
+/// The platform's directory for an application's state.
+pub(crate) fn default_root(env: Env<'_>) -> Option<PathBuf> {
+    let path = |name| {
+        env(name)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    let under_home = if cfg!(target_os = "macos") {
+        "Library/Application Support"
+    } else {
+        ".local/state"
+    };
+    let state = path("XDG_STATE_HOME")
+        .or_else(|| path("LOCALAPPDATA"))
+        .or_else(|| Some(path("HOME")?.join(under_home)));
+    Some(state?.join("runtail"))
+}
+
+impl Service {
+    /// `[NAMESPACE/]NAME[@ENVIRONMENT]`.
+    pub(crate) fn name(&self) -> String {
+        let part = |before, key, after| {
+            self.identity
+                .get(key)
+                .map(|text| format!("{before}{text}{after}"))
+        };
+        [
+            part("", NAMESPACE, "/"),
+            part("", NAME, ""),
+            part("@", ENVIRONMENT, ""),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// Every service that has a journal under `root`, by name.
+    pub(crate) fn all(root: &Path) -> io::Result<Vec<Self>> {
+        let mut services: Vec<Self> = match std::fs::read_dir(root.join(VERSION_DIR)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries?
+                .filter_map(|entry| Self::read(&entry.ok()?.path()))
+                .collect(),
+        };
+        services.sort_by_key(Self::name);
+        Ok(services)
+    }
+
+    fn read(directory: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(directory.join(FILE)).ok()?).ok()
+    }
+
+    /// Its directory: a readable form of the name, and a hash that tells apart names that read the same.
+    pub(super) fn path(&self, root: &Path) -> PathBuf {
+        let name = self.name();
+        let readable = name.chars().take(48).map(|c| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        });
+        let hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
+        root.join(VERSION_DIR)
+            .join(format!("{}-{hash:016x}", readable.collect::<String>()))
+    }
+
+    pub(super) fn write(&self, directory: &Directory) -> io::Result<()> {
+        if Self::read(&directory.path).as_ref() == Some(self) {
+            return Ok(());
+        }
+        let partial = directory
+            .path
+            .join(format!("{FILE}.{:016x}", directory.writer));
+        let written = private_file()
+            .open(&partial)?
+            .write_all(&serde_json::to_vec(self)?);
+        written
+            .and_then(|()| std::fs::rename(&partial, directory.path.join(FILE)))
+            .inspect_err(|_| drop(std::fs::remove_file(&partial)))
+    }
+}
