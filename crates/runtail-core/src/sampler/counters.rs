@@ -77,6 +77,15 @@ pub enum Loss {
 }
 
 impl Loss {
+    /// Every cause.
+    pub const ALL: &[Self] = &[
+        Self::Memory,
+        Self::Disk,
+        Self::Damaged,
+        Self::Rejected,
+        Self::Shutdown,
+    ];
+
     /// The name used in metrics and logs.
     pub const fn as_str(self) -> &'static str {
         match self {

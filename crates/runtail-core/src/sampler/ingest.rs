@@ -166,6 +166,9 @@ impl Sampler {
         self.counters.spans_seen += u64::from(added);
         self.counters.spans_duplicate += u64::from(!added);
         self.counters.spans_late += u64::from(added && late);
+        if added && self.thresholds.is_some() {
+            self.watch(&span.reading);
+        }
         if over {
             self.handle_trace_end(head.trace_id);
         } else if pressing {

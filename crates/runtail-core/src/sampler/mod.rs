@@ -3,6 +3,7 @@
 //! `handle_*` methods feed it and `poll_*` methods drain it. Its clock is what [`Sampler::handle_time`]
 //! was last given, which never goes back; call that several times a second.
 
+mod alarms;
 mod counters;
 mod decide;
 mod feed;
@@ -24,6 +25,7 @@ use foldhash::HashMap;
 use opentelemetry::TraceId;
 use runtail_mapping::Mapping;
 
+pub use alarms::{Alarm, AlarmKind, Thresholds};
 pub use counters::{Counters, Loss};
 pub use ingest::{Opening, Started};
 pub use outgoing::Outgoing;
@@ -90,6 +92,8 @@ pub struct Sampler {
     released: Recent<TraceId, ()>,
     finished: VecDeque<Finished>,
     revivals: VecDeque<Revival>,
+    thresholds: Option<Thresholds>,
+    alarms: Vec<Alarm>,
     feed: Feed,
     /// Buffers of dropped runs, ready for the next ones.
     spare_buffers: Vec<Vec<u8>>,
@@ -152,6 +156,8 @@ impl Sampler {
             released: Recent::within(memory / 64),
             finished: VecDeque::new(),
             revivals: VecDeque::new(),
+            thresholds: None,
+            alarms: Vec::new(),
             feed: Feed::default(),
             spare_buffers: Vec::new(),
             scratch: Vec::new(),

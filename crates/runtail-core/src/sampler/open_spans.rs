@@ -85,6 +85,13 @@ impl OpenSpans {
         Some(span)
     }
 
+    pub(super) fn get(&self, id: SpanId) -> Option<&OpenSpan> {
+        match &self.index {
+            Some(index) => self.spans.get(*index.get(&id)?),
+            None => self.spans.iter().rfind(|span| span.id == id),
+        }
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &OpenSpan> {
         self.spans.iter()
     }

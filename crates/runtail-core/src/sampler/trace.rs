@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use opentelemetry::{SpanId, TraceId};
 
+use super::alarms::Watches;
 use super::open_spans::OpenSpans;
 use crate::otlp::Origin;
 use crate::parcel::{Class, Label, MessageTable, Weighting};
@@ -70,6 +71,8 @@ pub(super) struct Extras {
     pub(super) sent: usize,
     /// Whether spans of the run are missing from the tally.
     pub(super) partial: bool,
+    /// Empty unless alarms are set.
+    pub(super) watches: Watches,
 }
 
 pub(super) struct Trace {
@@ -138,6 +141,7 @@ impl Trace {
         const OVERHEAD: usize = 96;
         let extras = |extras: &Extras| {
             size_of::<Extras>()
+                + extras.watches.footprint()
                 + extras
                     .unscrubbed
                     .iter()

@@ -26,6 +26,8 @@ pub struct Settings {
     pub translate: bool,
     /// How harness decisions are exported.
     pub decisions: DecisionsAs,
+    /// Whether every run, kept or dropped, gets a one-line `tracing` event.
+    pub log_runs: bool,
     /// Which runs to keep.
     pub keep: Keep,
     /// Whether prompts, replies, tool arguments and results are exported.
@@ -45,6 +47,7 @@ impl Default for Settings {
             mapping: vec!["1.41".into()],
             translate: false,
             decisions: DecisionsAs::Events,
+            log_runs: false,
             keep: Keep::default(),
             content: ContentSettings::default(),
             limits: Limits::default(),

@@ -107,12 +107,16 @@ fn unwrap_nested<T: Details>(
     }
 }
 
+impl Node {
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        self.start < other.end && other.start < self.end
+            || (self.start, self.end) == (other.start, other.end)
+    }
+}
+
 fn join_twins<T: Details>(calls: Vec<Call<T>>, tally: &Tally) -> Vec<Call<T>> {
     /// Twins start at about the same time, so only this many calls back are candidates.
     const NEARBY: usize = 256;
-    let overlap = |a: &Node, b: &Node| {
-        a.start < b.end && b.start < a.end || (a.start, a.end) == (b.start, b.end)
-    };
     let mut joined: Vec<(Call<T>, Vec<u32>)> = Vec::with_capacity(calls.len());
     for call in calls {
         let instrumentation = call.details.instrumentation();
@@ -123,7 +127,7 @@ fn join_twins<T: Details>(calls: Vec<Call<T>>, tally: &Tally) -> Vec<Call<T>> {
             .find(|(earlier, others)| {
                 earlier.details.instrumentation() != instrumentation
                     && !others.contains(&instrumentation)
-                    && overlap(&tally.nodes[earlier.node], &tally.nodes[call.node])
+                    && tally.nodes[earlier.node].overlaps(&tally.nodes[call.node])
                     && T::is_twin(earlier, &call, tally)
             });
         match twin {

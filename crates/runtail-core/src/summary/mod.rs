@@ -5,6 +5,7 @@
 
 mod fingerprint;
 mod merge;
+mod progress;
 mod reading;
 mod run;
 mod tally;
@@ -12,6 +13,7 @@ mod termination;
 mod totals;
 mod tree;
 
+pub(crate) use progress::Progress;
 pub use reading::{Reader, Reading, SpanHead};
 pub use run::{RunSummary, Step, ToolUse};
 pub use tally::{RepeatStamps, Tally};
