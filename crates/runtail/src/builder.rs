@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use opentelemetry::Context;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
 use runtail_core::content::CustomFinder;
 use runtail_core::intake::Intake;
 use runtail_core::policy::CustomRule;
@@ -16,7 +17,7 @@ use runtail_core::settings::Settings;
 use runtail_mapping::Mapping;
 
 use crate::engine::{Engine, Observer, Parts};
-use crate::{Destination, RunSummary, Runtail, SetupError, Verdict, config};
+use crate::{Alarms, Destination, RunSummary, Runtail, SetupError, Verdict, config};
 
 type Change = Box<dyn FnOnce(&mut Settings) + Send>;
 
@@ -31,6 +32,8 @@ pub struct Builder {
     rule: Option<CustomRule>,
     redaction: Option<CustomFinder>,
     observers: Vec<Observer>,
+    meter_provider: Option<SdkMeterProvider>,
+    alarms: Option<Alarms>,
 }
 
 impl Builder {
@@ -115,6 +118,19 @@ impl Builder {
         self
     }
 
+    /// Records metrics of every run, kept or dropped, and of runtail itself. runtail holds on to
+    /// `provider` until its own shutdown, so the two can be dropped in either order.
+    pub fn meter_provider(mut self, provider: &SdkMeterProvider) -> Self {
+        self.meter_provider = Some(provider.clone());
+        self
+    }
+
+    /// Watches open runs for loops and thresholds, so that the harness can stop them.
+    pub fn alarms(mut self, alarms: Alarms) -> Self {
+        self.alarms = Some(alarms);
+        self
+    }
+
     /// Checks the settings and starts runtail's threads. It needs no runtime, and connects to nothing yet.
     pub fn build(self) -> Result<Runtail, SetupError> {
         Ok(Runtail::new(Engine::start(self.into_parts()?)?))
@@ -145,6 +161,7 @@ impl Builder {
             .into_iter()
             .for_each(|change| change(&mut settings));
         settings.validate()?;
+        self.alarms.iter().try_for_each(Alarms::validate)?;
         let intake = Intake::new(&settings, Mapping::load(&settings.mapping)?, self.redaction)
             .map_err(SetupError::Redaction)?;
         let courier = self.destination.unwrap_or_default().open(&env)?;
@@ -156,6 +173,8 @@ impl Builder {
             source: Source::Processor,
             rule: self.rule,
             observers: self.observers,
+            meter_provider: self.meter_provider,
+            alarms: self.alarms,
         })
     }
 }

@@ -103,6 +103,12 @@ impl Handle {
         self.0.flush(Patience::AtMost(timeout))
     }
 
+    /// The first alarm of the open run that `context` is in, if [`Builder::alarms`] has set any. This is
+    /// for a framework's runs; your own have [`Run::alarm`](crate::Run::alarm).
+    pub fn alarm(&self, context: &opentelemetry::Context) -> Option<crate::Alarm> {
+        self.0.alarm(context)
+    }
+
     /// runtail's own health.
     pub fn stats(&self) -> Stats {
         self.0.stats()

@@ -22,6 +22,7 @@
 //! # Ok(()) }
 //! ```
 
+mod alarms;
 mod builder;
 mod config;
 mod engine;
@@ -30,16 +31,20 @@ mod export;
 mod handle;
 mod journal;
 mod log;
+mod metrics;
 mod processor;
 mod record;
 #[doc(hidden)]
 pub mod store;
 mod visit;
 
+pub use alarms::Alarms;
 pub use builder::Builder;
 pub use config::load_settings;
 pub use engine::{FlagReceipt, Stats};
 pub use error::{SetupError, Undelivered};
+#[doc(hidden)]
+pub use export::MetricsEndpoint;
 pub use export::{Destination, ExportError, Otlp, Protocol, SpanFile};
 pub use handle::{Handle, Runtail};
 pub use opentelemetry::TraceId;
@@ -49,7 +54,7 @@ pub use record::{
     UserTurn, UserTurnGuard, intercept,
 };
 pub use runtail_core::policy::{Cause, Reason, Verdict};
-pub use runtail_core::sampler::{Counters, Flag, Flagged, Loss};
+pub use runtail_core::sampler::{Alarm, AlarmKind, Counters, Flag, Flagged, Loss};
 pub use runtail_core::summary::{RunSummary, Step, ToolUse};
 pub use runtail_mapping::{
     Decision, DecisionKind, FinishReason, Media, Message, Part, Reply, Role, Termination, ToolCall,

@@ -7,6 +7,7 @@ use runtail_core::sampler::Loss;
 
 use super::Engine;
 use super::exporting::Status;
+use crate::metrics::Metrics;
 use crate::{Undelivered, log};
 
 /// How long to wait for delivery.
@@ -82,6 +83,8 @@ impl Engine {
             let is_journaled = self.close_journal();
             self.give_up_the_rest(is_journaled);
             self.log_news();
+            self.count_health();
+            self.metrics.iter().for_each(Metrics::release_provider);
             let waiting = if finished {
                 0
             } else {

@@ -9,6 +9,7 @@ mod exporting;
 mod flagging;
 mod journaling;
 mod notices;
+mod observing;
 mod receipt;
 mod stats;
 mod supply;
@@ -16,13 +17,14 @@ mod timekeeping;
 mod upkeep;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Once, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Instant, SystemTime};
 use std::{fmt, io};
 
 use opentelemetry::Context;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
 use parking_lot::{Condvar, Mutex};
 use runtail_core::intake::{Arrival, Intake};
 use runtail_core::otlp::unix_nanos;
@@ -37,7 +39,8 @@ pub use stats::Stats;
 
 use crate::export::Courier;
 use crate::journal::Journal;
-use crate::{ExportError, Undelivered};
+use crate::metrics::{self, Metrics};
+use crate::{Alarms, ExportError, Undelivered};
 
 /// Is told of each run that is over.
 pub(crate) type Observer = Box<dyn Fn(&Finished) + Send + Sync>;
@@ -58,6 +61,8 @@ pub(crate) struct Parts {
     pub(crate) source: Source,
     pub(crate) rule: Option<CustomRule>,
     pub(crate) observers: Vec<Observer>,
+    pub(crate) meter_provider: Option<SdkMeterProvider>,
+    pub(crate) alarms: Option<Alarms>,
 }
 
 pub(crate) struct Engine {
@@ -66,6 +71,10 @@ pub(crate) struct Engine {
     pub(crate) notices: notices::Notices,
     /// How many processors have not been shut down.
     pub(crate) processors: AtomicUsize,
+    pub(crate) metrics: Option<Metrics>,
+    alarms: Option<Alarms>,
+    /// How many times the timekeeper has reported runs and health.
+    rounds: AtomicU64,
     sampler: Mutex<Sampler>,
     observers: Vec<Observer>,
     /// Held while runs are reported, so that a flush can wait for those in hand.
@@ -124,10 +133,19 @@ impl Engine {
             embargo,
             source,
             rule,
-            observers,
+            mut observers,
+            meter_provider,
+            alarms,
         } = parts;
+        if settings.log_runs {
+            observers.push(Box::new(metrics::log_run));
+        }
         let now = unix_nanos(SystemTime::now());
-        let engine = Arc::new(Self {
+        let engine = Arc::new_cyclic(|engine| Self {
+            metrics: meter_provider
+                .map(|provider| Metrics::new(provider, &intake.reader.mapping, engine.clone())),
+            alarms,
+            rounds: AtomicU64::new(0),
             sampler: Mutex::new(Sampler::new(
                 &settings,
                 intake.reader.mapping.clone(),
@@ -163,6 +181,9 @@ impl Engine {
             keeper: Worker::default(),
             epoch: (now, Instant::now()),
         });
+        if let Some(alarms) = &engine.alarms {
+            engine.sampler.lock().watch_for(alarms.thresholds);
+        }
         let (for_time, for_export) = (Arc::clone(&engine), Arc::clone(&engine));
         let started = engine
             .timekeeper
@@ -203,12 +224,19 @@ impl Engine {
         }
         let result = feed(&mut sampler);
         let finished = sampler.finished_runs();
-        let unwatched = self.observers.is_empty();
+        let unwatched = self.observers.is_empty() && self.metrics.is_none();
         let run = (unwatched || finished >= FINISHED_TO_HELP)
             .then(|| sampler.poll_finished())
             .flatten();
         let (queued, backlog) = (sampler.outgoing.queued_bytes(), sampler.journal_backlog());
+        let raised = self
+            .alarms
+            .as_ref()
+            .map(|alarms| (alarms, sampler.poll_alarms()));
         drop(sampler);
+        if let Some((alarms, raised)) = raised {
+            raised.iter().for_each(|alarm| alarms.sound(alarm));
+        }
         let bytes_to_wake = BYTES_TO_WAKE.min(self.settings.limits.memory as usize / 16);
         if backlog >= bytes_to_wake {
             self.writer.wake();

@@ -1,6 +1,7 @@
 //! The thread that moves the sampler's clock, reports finished runs, and logs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ impl Engine {
             }
             drop(sampler);
             self.report_finished_runs();
+            self.count_health();
+            self.rounds.fetch_add(1, Ordering::Release);
             self.log_news();
             thread::park_timeout(TICK);
         }
@@ -46,6 +49,9 @@ impl Engine {
     }
 
     pub(super) fn report(&self, run: &Finished) {
+        if let Some(metrics) = &self.metrics {
+            metrics.count_run(run);
+        }
         for observe in &self.observers {
             // The panic hook has already said what happened.
             let _ = catch_unwind(AssertUnwindSafe(|| observe(run)));

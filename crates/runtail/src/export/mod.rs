@@ -17,7 +17,7 @@ use opentelemetry_sdk::trace::SpanExporter;
 
 pub(crate) use courier::{Courier, Delivery, Setback};
 pub use file::SpanFile;
-pub use otlp::{Otlp, Protocol};
+pub use otlp::{MetricsEndpoint, Otlp, Protocol};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 

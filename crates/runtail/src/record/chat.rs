@@ -324,7 +324,7 @@ impl Step<'_> {
             input: &self.messages,
             output: reply.map(|reply| &reply.message),
         };
-        self.run.recorder().end(
+        self.run.end_span(
             &self.span,
             &facts,
             conversation,

@@ -18,6 +18,8 @@ use runtail_mapping::{Decision, Facts, Mapping, Reply, SpanRole, Termination, To
 use super::intercept::{Carried, Interceptor, WaitingReply};
 use super::span::{OpenSpan, Recorder};
 use super::{Agent, Chat, Failure, Tool, UserTurn};
+use crate::Alarm;
+use crate::metrics::EndedSpan;
 
 /// Later decisions become spans, so that the agent's own stays small enough to export.
 const MAX_DECISION_EVENTS: u32 = 1000;
@@ -37,6 +39,8 @@ struct Shared {
     in_model_call: OnceLock<Context>,
     conversation_id: OnceLock<Box<str>>,
     steps: AtomicU32,
+    /// Counted only for metrics.
+    tool_calls: AtomicU32,
     decisions: AtomicU32,
     /// Nothing once the run has ended.
     notes: Mutex<Option<Notes>>,
@@ -89,6 +93,7 @@ impl Run {
             in_model_call: OnceLock::new(),
             conversation_id: inherited.map_or_else(OnceLock::new, OnceLock::from),
             steps: AtomicU32::new(0),
+            tool_calls: AtomicU32::new(0),
             decisions: AtomicU32::new(0),
             notes: Mutex::new(Some(notes)),
         }))
@@ -123,12 +128,36 @@ impl Run {
             error_type: termination.is_failure().then_some(error_type.into()),
             ..Facts::default()
         };
-        self.recorder().end(
+        self.end_span(
             &self.0.span,
             &facts,
             Conversation::default(),
             failure.as_ref().map_or("", Failure::message),
         );
+    }
+
+    /// Ends one of the run's spans, and records the conventions' metrics for it unless this is a replay.
+    pub(super) fn end_span(
+        &self,
+        span: &OpenSpan,
+        facts: &Facts<'_>,
+        conversation: Conversation<'_>,
+        error: &str,
+    ) {
+        let (recorder, now) = (self.recorder(), self.recorder().now());
+        if let (Some(metrics), None) = (&recorder.engine.metrics, self.interceptor()) {
+            if facts.role == SpanRole::Tool {
+                self.0.tool_calls.fetch_add(1, Ordering::Relaxed);
+            }
+            metrics.standard.record(&EndedSpan {
+                facts,
+                agent: &self.0.agent,
+                duration: now.duration_since(span.start).unwrap_or_default(),
+                model_calls: self.0.steps.load(Ordering::Relaxed),
+                tool_calls: self.0.tool_calls.load(Ordering::Relaxed),
+            });
+        }
+        recorder.end(span, facts, conversation, error, now);
     }
 
     /// The run that the calling code is part of, if any.
@@ -256,6 +285,12 @@ impl Run {
         } else {
             engine.flag(self.trace_id(), flag);
         }
+    }
+
+    /// The first alarm that this run or the one around it has raised, if
+    /// [`Builder::alarms`](crate::Builder::alarms) has set any. Look before each step.
+    pub fn alarm(&self) -> Option<Alarm> {
+        self.recorder().engine.alarm(&self.0.span.context)
     }
 
     /// The run's trace id. Store it with the answer, so that feedback can flag the run later.

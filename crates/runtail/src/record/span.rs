@@ -95,6 +95,7 @@ impl Recorder {
         facts: &Facts<'_>,
         conversation: Conversation<'_>,
         error: &str,
+        now: SystemTime,
     ) {
         let live = span.context.span();
         let mut attributes = Vec::with_capacity(12);
@@ -107,7 +108,7 @@ impl Recorder {
         }
         let Some((mut ended, origin)) =
             handoff::end(&self.engine, live.span_context().span_id(), || {
-                live.end_with_timestamp(self.now())
+                live.end_with_timestamp(now)
             })
         else {
             return;

@@ -213,7 +213,7 @@ impl<'a> Execution<'a> {
             error_type: failure.map(|failure| failure.kind().into()),
             ..facts_of(&self.call)
         };
-        self.run.recorder().end(
+        self.run.end_span(
             &self.span,
             &facts,
             Conversation::default(),

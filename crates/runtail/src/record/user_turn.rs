@@ -117,7 +117,7 @@ impl UserTurnGuard {
             output: message,
             ..Conversation::default()
         };
-        self.run.recorder().end(
+        self.run.end_span(
             &self.span,
             &facts,
             conversation,

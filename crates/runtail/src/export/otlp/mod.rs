@@ -1,5 +1,6 @@
 //! Our own OTLP exporter, which sends span bytes as they are.
 
+mod for_metrics;
 mod grpc;
 mod http;
 mod settings;
@@ -18,6 +19,7 @@ use runtail_core::otlp::Batch;
 use super::courier::{Failure, Outcome, Transport};
 use super::runtime::QuietRuntime;
 use super::{Env, ExportError};
+pub use for_metrics::MetricsEndpoint;
 use settings::Settings;
 pub use settings::{Otlp, Protocol};
 
@@ -40,7 +42,7 @@ impl Otlp {
     }
 }
 
-fn client(settings: &Settings) -> Result<Client, ExportError> {
+fn connector(settings: &Settings) -> Result<HttpsConnector<HttpConnector>, ExportError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -49,15 +51,18 @@ fn client(settings: &Settings) -> Result<Client, ExportError> {
     let connector = hyper_rustls::HttpsConnectorBuilder::new()
         .with_tls_config(tls::config(settings)?)
         .https_or_http();
-    let connector = match settings.protocol {
+    Ok(match settings.protocol {
         Protocol::Grpc => connector.enable_http2().wrap_connector(tcp),
         Protocol::HttpProtobuf => connector.enable_all_versions().wrap_connector(tcp),
-    };
+    })
+}
+
+fn client(settings: &Settings) -> Result<Client, ExportError> {
     Ok(
         hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .http2_only(settings.protocol == Protocol::Grpc)
-            .build(connector),
+            .build(connector(settings)?),
     )
 }
 

@@ -18,7 +18,7 @@ const AGENT: &str = concat!(
     " (Rust OTLP exporter)"
 );
 const GRPC_PORT: u16 = 4317;
-const TRACES_PATH: &str = "/v1/traces";
+pub(super) const TRACES_PATH: &str = "/v1/traces";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Hiding shorter header values would garble a receiver's message.
 const MIN_SECRET_LEN: usize = 6;
