@@ -8,7 +8,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 
 use super::settings::TRACES_PATH;
 use super::{Otlp, Protocol, connector};
-use crate::config::process_env;
+use crate::config;
 use crate::export::ExportError;
 
 /// Where the `runtail` command sends metrics. It is not part of the stable API.
@@ -36,7 +36,8 @@ impl MetricsEndpoint {
     }
 
     fn read() -> Result<Self, ExportError> {
-        let mut settings = Otlp::default().resolve(&|name| process_env(&for_metrics(name)))?;
+        let mut settings =
+            Otlp::default().resolve(&|name| config::var(None, &for_metrics(name)))?;
         let url = settings
             .endpoint
             .to_string()
