@@ -22,7 +22,7 @@ pub use event::{
     ToolCall, ToolDefinition, ToolOutcome, Usage,
 };
 pub use facts::{CalledTool, Facts, Occurrence, SpanRole};
-pub use load::MappingError;
+pub use load::{MappingError, read_text};
 pub use mapping::Mapping;
 pub use metric::{Instrument, Measure, StandardMetric};
 pub use source::{EventSource, Scalar, SpanSource, ValueSource};

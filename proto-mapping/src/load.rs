@@ -56,6 +56,14 @@ pub enum MappingError {
         /// Why no file could be read.
         cause: std::io::Error,
     },
+    /// The first file says nothing of spans, so no backend would recognise them.
+    #[error(
+        "{file} follows no convention: start it with `extends = \"1.41\"`, or give it `[spans]`"
+    )]
+    NoConvention {
+        /// The file's path.
+        file: String,
+    },
     /// A file has a mistake.
     #[error("{file}, line {line}, `{key}`: {message}")]
     Invalid {
@@ -155,21 +163,23 @@ fn open(name: &str, folder: &Path) -> Result<Arc<Parsed>, MappingError> {
         name: name.into(),
         cause,
     })?;
-    Parsed::new(
-        path.display().to_string(),
-        text.trim_start_matches('\u{feff}').into(),
-    )
+    Parsed::new(path.display().to_string(), text)
 }
 
-fn read_text(path: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
+/// The text of a mapping or settings file: at most 1 MiB of UTF-8, or of UTF-16 with a byte order mark.
+#[doc(hidden)]
+pub fn read_text(path: &Path) -> std::io::Result<String> {
+    let mut bytes = Vec::new();
     std::fs::File::open(path)?
         .take(MAX_FILE_BYTES + 1)
-        .read_to_string(&mut text)?;
-    if text.len() as u64 > MAX_FILE_BYTES {
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(std::io::Error::other("it is larger than 1 MiB"));
     }
-    Ok(text)
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(std::io::Error::other("not UTF-8 text; save it as UTF-8")),
+    }
 }
 
 /// A static key or value costs nothing to put on a span. Each distinct text is leaked once.

@@ -50,6 +50,14 @@ impl Mapping {
     /// All of them are written at once, and the first decides span names, kinds and the schema URL.
     /// They and every built-in dialect are read.
     pub fn load(names: &[impl AsRef<str>]) -> Result<Self, MappingError> {
+        Self::load_and_read(names, &[])
+    }
+
+    /// Like [`load`](Self::load), and also reads what the mappings `read_only` describe.
+    pub fn load_and_read(
+        names: &[impl AsRef<str>],
+        read_only: &[String],
+    ) -> Result<Self, MappingError> {
         let names: Vec<String> = names.iter().map(|name| name.as_ref().into()).collect();
         let lineages = names.iter().map(|name| load::lineage(name));
         let lineages = lineages.collect::<Result<Vec<_>, _>>()?;
@@ -58,8 +66,14 @@ impl Mapping {
         for lineage in &lineages {
             StandardMetric::compile(lineage, &mut metrics)?;
         }
+        if first.iter().all(|parsed| parsed.file.spans.is_empty()) {
+            let file = first[0].name.clone();
+            return Err(MappingError::NoConvention { file });
+        }
+        let read_only = read_only.iter().map(|name| load::lineage(name));
+        let read_only = read_only.collect::<Result<Vec<_>, _>>()?;
         let is_users = |file: &&Arc<_>| !BUILT_IN.iter().any(|it| Arc::ptr_eq(it, file));
-        let users = lineages.iter().flatten().filter(is_users);
+        let users = lineages.iter().chain(&read_only).flatten().filter(is_users);
         let (base, dialects) = BUILT_IN.split_at(1);
         let files: Vec<_> = base
             .iter()

@@ -77,7 +77,7 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Runs(args) => runs::run(&args, &global),
         Command::Show(args) => show::run(&args, &global),
         Command::Sample(args) => sample::run(&args, &global),
-        Command::Translate(args) => translate::run(&args),
+        Command::Translate(args) => translate::run(&args, &global),
         Command::Completions(args) => completions::run(&args),
     }
 }

@@ -10,7 +10,7 @@ use runtail_mapping::{Mapping, SpanRole};
 
 use crate::input::Inputs;
 use crate::span_lines::SpanLines;
-use crate::terminal;
+use crate::{Global, terminal};
 
 /// Rewrite spans in another convention, as OTLP JSON Lines
 ///
@@ -30,8 +30,8 @@ pub(crate) struct Args {
     inputs: Inputs,
 }
 
-pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let mapping = Mapping::load(&args.to)?;
+pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
+    let mapping = Mapping::load_and_read(&args.to, &global.settings()?.mapping)?;
     let mut lines = SpanLines::new(terminal::stdout());
     let mut translated = Vec::new();
     args.inputs.read(|origin, span| {

@@ -1,7 +1,6 @@
 //! Settings from the file and the environment.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use runtail_core::settings::{ContentLevel, InvalidSetting, Settings};
@@ -12,8 +11,6 @@ use crate::SetupError;
 
 /// Looks up an environment variable.
 pub(crate) type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-const MAX_FILE_LEN: u64 = 1 << 20;
 
 /// A variable of `environment`, or of the process's own if there is none.
 pub(crate) fn var(environment: Option<&HashMap<String, String>>, name: &str) -> Option<String> {
@@ -98,18 +95,7 @@ fn parse<T: for<'de> Deserialize<'de>>(name: &str, value: &str) -> Result<T, Inv
 
 /// The settings in a file, and whether they name a mapping.
 fn read_file(path: &Path) -> Result<(Settings, bool), String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_string(&mut text));
-    match read {
-        Ok(len) if len as u64 > MAX_FILE_LEN => {
-            return Err("a settings file is at most 1 MiB".into());
-        }
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            return Err("not UTF-8 text; save it as UTF-8".into());
-        }
-        other => other.map_err(|error| error.to_string())?,
-    };
+    let text = runtail_mapping::read_text(path).map_err(|error| error.to_string())?;
     let mut settings: Settings =
         toml::from_str(&text).map_err(|error| error.to_string().trim_end().to_owned())?;
     let names_mapping =

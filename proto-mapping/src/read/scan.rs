@@ -125,9 +125,9 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
     pub(super) fn role(&self, span: &impl SpanSource<'a>) -> SpanRole {
         let mut best = (u32::MAX, SpanRole::Other);
         let consider = |best: &mut (u32, SpanRole), entry: &Entry, text: &str| {
+            let is_text = |value: &str| value.eq_ignore_ascii_case(text.trim_ascii());
             let mut roles = entry.roles.iter();
-            let found =
-                roles.find(|(value, ..)| value.as_deref().is_none_or(|value| value == text));
+            let found = roles.find(|(value, ..)| value.as_deref().is_none_or(is_text));
             if let Some(&(_, rank, role)) = found.filter(|found| found.1 <= best.0) {
                 *best = (rank, role);
             }

@@ -230,6 +230,10 @@ impl Reader {
         if is_envelope && rule.event.is_none() && rule.needs.is_none() {
             self.envelopes.push((fact, rule.clone()));
         }
+        if let Some(needed) = &rule.needs {
+            // A scan notes only the keys that have an entry.
+            self.keys.entry(needed);
+        }
         let keys = match &rule.event {
             Some(name) => {
                 if fact.is_content() {

@@ -171,6 +171,14 @@ fn a_mistake_is_reported_with_its_line_and_key() {
 }
 
 #[test]
+fn a_file_that_forgets_its_convention_is_refused() {
+    for text in ["", "[content]\nkeys = [\"acme.prompt\"]"] {
+        let error = load_text(text).unwrap_err().to_string();
+        assert!(error.contains("ours.toml") && error.contains("extends"));
+    }
+}
+
+#[test]
 fn an_unknown_name_lists_the_known_ones() {
     for name in ["1.40", "strands"] {
         let error = Mapping::load(&[name]).unwrap_err().to_string();

@@ -94,6 +94,12 @@ fn usage_repeated_on_an_agent_counts_once() {
 }
 
 #[test]
+fn a_role_typed_by_hand_may_be_in_any_case() {
+    let call = Span::new("call").with("openinference.span.kind", "llm ");
+    assert_eq!(Trace::under(call.using(7)).calls_and_tokens(), (1, 7));
+}
+
+#[test]
 fn usage_found_nowhere_below_a_span_counts() {
     let remote = Trace::under(agent().using(100))
         .add(chat().using(100), 2, 1, 1..2)
@@ -179,6 +185,38 @@ fn a_loop_shows_through_an_inner_tool_span_without_arguments() {
     let run = trace.summary();
     assert_eq!((run.tool_calls, run.repeated_calls), (3, 2));
     assert_eq!(run.looping_tool.as_deref(), Some("search"));
+}
+
+#[test]
+fn tool_spans_without_arguments_take_them_from_the_replies() {
+    let asking = |query: &str| {
+        let call = format!(r#"{{"type":"tool_call","name":"search","arguments":{query}}}"#);
+        let reply = format!(r#"[{{"role":"assistant","parts":[{call}]}}]"#);
+        chat().with("gen_ai.output.messages", reply)
+    };
+    let mut trace = Trace::under(agent());
+    for (id, query) in [(10, "1"), (20, "2"), (30, "3"), (40, "1")] {
+        trace = trace.add(asking(query), id, 1, id..id + 2);
+        // The harness turns the second request down.
+        if query != "2" {
+            trace = trace.add(tool(), id + 1, 1, id + 3..id + 4);
+        }
+    }
+    let repeats: Vec<_> = (trace.summary().tools.iter().map(|it| it.repeat_of)).collect();
+    assert_eq!(repeats, [None, None, Some(0)]);
+}
+
+#[test]
+fn a_loop_shows_through_results_that_carry_their_call_id() {
+    let mut trace = Trace::under(agent());
+    for id in [10, 20, 30] {
+        let call = tool()
+            .with("gcp.vertex.agent.event_id", "e")
+            .with("input.value", "{}")
+            .with("output.value", format!(r#"{{"id":{id},"response":1}}"#));
+        trace = trace.add(call, id, 1, id..id + 1);
+    }
+    assert_eq!(trace.summary().looping_tool.as_deref(), Some("search"));
 }
 
 #[test]

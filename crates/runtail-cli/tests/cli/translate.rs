@@ -39,6 +39,28 @@ fn what_no_mapping_knows_survives() {
 }
 
 #[test]
+fn the_mapping_in_the_settings_is_read_however_windows_saved_the_files() {
+    let utf16 = |text: &str| -> Vec<u8> {
+        let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    };
+    let sandbox = Sandbox::holding(lines(three_runs()));
+    let mapping = "extends = '1.41'\n[write]\ninput_tokens = 'acme.in'\n";
+    sandbox.write("ours.toml", utf16(mapping));
+    let settings = "mapping = 'ours.toml'\n[limits]\nmemory = '64\u{a0}MiB'\n";
+    sandbox.write("settings.toml", utf16(settings));
+    let tokens = |line| {
+        sandbox.write("next", sandbox.run(line).text());
+        sandbox.run("runs next --json").column("input_tokens")
+    };
+    assert_eq!(tokens("translate --to ours.toml traces"), json!([0, 0, 0]));
+    assert_eq!(
+        tokens("translate --to 1.41 next --config settings.toml"),
+        json!([5000, 4000, 100])
+    );
+}
+
+#[test]
 fn an_unknown_mapping_is_named() {
     Sandbox::holding(lines(three_runs()))
         .run("translate --to 0.9 traces")

@@ -30,8 +30,13 @@ fn or_off<T>(value: &Value, convert: impl FnOnce(&Value) -> Option<T>) -> Option
     }
 }
 
+/// A figure pasted from a web page often has a no-break space before its unit.
+fn with_plain_spaces(value: &Value) -> Option<String> {
+    Some(value.as_str()?.trim().replace(char::is_whitespace, " "))
+}
+
 fn to_duration(value: &Value) -> Option<Duration> {
-    humantime::parse_duration(value.as_str()?).ok()
+    humantime::parse_duration(&with_plain_spaces(value)?).ok()
 }
 
 pub(super) fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
@@ -53,9 +58,14 @@ pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error>
         input,
         r#"expected a size, such as "64 MiB" or "1 GB""#,
         |value| {
-            value
-                .as_u64()
-                .or_else(|| Some(value.as_str()?.parse::<bytesize::ByteSize>().ok()?.as_u64()))
+            value.as_u64().or_else(|| {
+                Some(
+                    with_plain_spaces(value)?
+                        .parse::<bytesize::ByteSize>()
+                        .ok()?
+                        .as_u64(),
+                )
+            })
         },
     )
 }

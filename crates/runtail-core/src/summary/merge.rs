@@ -1,6 +1,8 @@
 //! Several spans often describe one call: a framework's wraps its client's, or two instrumentations
 //! write one each, side by side. Here they become one.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 use runtail_mapping::{FinishReason, SpanRole};
 
@@ -75,6 +77,34 @@ pub(super) fn add_echoes(calls: &mut [Call<ModelCall>], tally: &Tally) {
     for call in calls.iter_mut().rev() {
         let echo = echoes.remove(&tally.nodes[call.node].parent_id);
         call.details.finish_reason = call.details.finish_reason.or(echo);
+    }
+}
+
+/// Gives each tool span that has no arguments the identity of the request that it answers: the first
+/// open one for its tool, in the latest reply that asked for that tool.
+pub(super) fn identify(
+    calls: &mut [Call<ToolRun>],
+    mut requests: Vec<Call<ToolRun>>,
+    tally: &Tally,
+) {
+    let asked_at = |request: &Call<ToolRun>| tally.nodes[request.node].start;
+    requests.sort_by_key(asked_at);
+    let mut requests = requests.into_iter().peekable();
+    let mut open: HashMap<_, VecDeque<Call<ToolRun>>> = HashMap::default();
+    for call in calls {
+        let start = tally.nodes[call.node].start;
+        while let Some(request) = requests.next_if(|request| asked_at(request) < start) {
+            let queue = open.entry(tally.names.get(request.details.name));
+            let queue = queue.or_default();
+            if queue.back().is_some_and(|old| old.node != request.node) {
+                queue.clear();
+            }
+            queue.push_back(request);
+        }
+        let queue = open.get_mut(&tally.names.get(call.details.name));
+        if let Some(request) = queue.and_then(VecDeque::pop_front) {
+            call.details.absorb(&request.details, true);
+        }
     }
 }
 

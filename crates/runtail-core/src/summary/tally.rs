@@ -379,8 +379,8 @@ impl Tally {
             let own_id = id_of(span).wrapping_add(position as u64);
             let (occurrence, _) = self.recall(call, hash, None, own_id);
             stamps.called.push(occurrence);
-            // Replies speak for a run's tools only where it has no tool spans.
-            if self.tools.is_empty() {
+            // Replies speak for a run's tools only where it has no tool spans, or those lack arguments.
+            if self.tools.last().is_none_or(|run| !run.is_identified) {
                 let run = ToolRun {
                     identity: identity(occurrence, own_id),
                     name: self.names.add(Some(&call.name)),

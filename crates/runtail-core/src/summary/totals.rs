@@ -36,11 +36,7 @@ impl Tally {
         let whole = Share {
             agents: judge.outermost_agents(),
             nodes: (0..self.nodes.len()).collect(),
-            tools: if self.tools.is_empty() {
-                self.requested_calls(&models, &judge)
-            } else {
-                merge::calls(self, &places)
-            },
+            tools: self.tool_calls(&models, &judge),
             models,
             notes: self.notes.iter().collect(),
             decisions: self.decisions.iter().map(|(_, kind)| *kind).collect(),
@@ -57,6 +53,17 @@ impl Tally {
             run.add_earlier(earlier);
         }
         run
+    }
+
+    fn tool_calls(&self, models: &[Call<ModelCall>], judge: &Judge<'_>) -> Vec<Call<ToolRun>> {
+        if self.tools.is_empty() {
+            return self.requested_calls(models, judge);
+        }
+        let mut calls: Vec<Call<ToolRun>> = merge::calls(self, judge.places);
+        if !self.requested.is_empty() && calls.iter().any(|call| !call.details.is_identified) {
+            merge::identify(&mut calls, self.requested_calls(models, judge), self);
+        }
+        calls
     }
 
     /// The calls that replies asked for, taken from one span of each model call.
