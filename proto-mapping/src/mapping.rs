@@ -113,6 +113,12 @@ impl Mapping {
         self.writer(role).kind.clone()
     }
 
+    /// Whether the convention asks a span in this role for the name of its agent.
+    #[inline]
+    pub fn names_agent_on(&self, role: SpanRole) -> bool {
+        self.writer(role).names_agent
+    }
+
     /// Appends what is known when a span starts: its operation, agent, provider, requested model,
     /// step, tools on offer, context size, tool name and call id, and, except on an agent span, the
     /// conversation id.

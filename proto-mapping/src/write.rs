@@ -118,6 +118,8 @@ pub(crate) struct Writer {
     pub(crate) content: Vec<Rule>,
     /// The `runtail.` key of each fact that the role can have.
     pub(crate) stamps: Vec<Rule>,
+    /// Whether a convention has a key of its own for the agent's name.
+    pub(crate) names_agent: bool,
 }
 
 impl Writer {
@@ -136,6 +138,7 @@ impl Writer {
             end: Vec::new(),
             content: Vec::new(),
             stamps: Vec::new(),
+            names_agent: (lineages.iter()).any(|it| !Rule::all(it, Fact::Agent, role).is_empty()),
         };
         let mut written = Vec::new();
         let mut is_new = |key: &str| {

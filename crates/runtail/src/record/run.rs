@@ -356,6 +356,13 @@ impl Run {
         self.0.conversation_id.get().map(|id| Cow::Borrowed(&**id))
     }
 
+    /// The agent's name, if the convention wants it on a call in this role.
+    #[inline]
+    pub(super) fn agent_name_on(&self, role: SpanRole) -> Option<Cow<'_, str>> {
+        let is_wanted = self.recorder().mapping().names_agent_on(role);
+        is_wanted.then_some(Cow::Borrowed(&self.0.agent))
+    }
+
     pub(super) fn next_step(&self) -> u32 {
         self.0.steps.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
     }

@@ -156,6 +156,7 @@ impl<'a> Execution<'a> {
         let span = run.recorder().start(
             &Facts {
                 step: run.step(),
+                agent: run.agent_name_on(SpanRole::Tool),
                 ..facts_of(&call)
             },
             &call.name,
