@@ -247,7 +247,9 @@ impl fmt::Debug for ContentSettings {
 }
 
 /// How much of one kind of content is exported.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, serde::Serialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum ContentLevel {
     /// None of it.

@@ -1,0 +1,18 @@
+//! runtail beside its alternatives: `cargo bench --bench peers -- [--json] [--rounds N] [CASE...]`.
+//!
+//! Each module measures the cases that it is asked for. docs/performance.md has the method.
+
+mod bench;
+mod pipeline;
+
+use clap::Parser;
+
+use bench::Bench;
+
+fn main() {
+    let bench = Bench::parse();
+    if let Some(trial) = &bench.trial {
+        return pipeline::run_trial(trial);
+    }
+    pipeline::run(&bench);
+}
