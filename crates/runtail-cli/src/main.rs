@@ -4,6 +4,7 @@ mod completions;
 mod content;
 mod demo;
 mod input;
+mod meters;
 mod out_file;
 mod run;
 mod runs;

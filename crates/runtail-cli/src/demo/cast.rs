@@ -1,6 +1,5 @@
 //! Which agent has each run, and how that run goes.
 
-use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
 use runtail::{Agent, Handle};
 
@@ -41,11 +40,7 @@ pub(super) struct Cast {
 impl Cast {
     pub(super) fn new(runtail: &Handle, stage: &Stage) -> Self {
         let provider = SdkTracerProvider::builder()
-            .with_resource(
-                Resource::builder()
-                    .with_service_name(super::SERVICE)
-                    .build(),
-            )
+            .with_resource(super::resource())
             .with_sampler(Sampler::AlwaysOn)
             .with_id_generator(stage.clone())
             .with_span_processor(runtail.processor())

@@ -16,7 +16,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ValueHint;
-use runtail::Destination;
+use opentelemetry_sdk::Resource;
+use runtail::{Builder, Runtail};
 
 use self::digest::{Digest, Judged};
 use self::perform::{perform, perform_to_file};
@@ -24,7 +25,7 @@ use self::stage::Stage;
 use self::tour::{whereabouts, write_next_steps, write_verdicts};
 use crate::input::Inputs;
 use crate::out_file::OutFile;
-use crate::{Global, terminal};
+use crate::{Global, meters, terminal};
 
 const SERVICE: &str = "runtail-demo";
 const DEFAULT_FILE: &str = "runtail-demo.jsonl";
@@ -32,7 +33,7 @@ const DEFAULT_SEED: u64 = 1;
 
 /// Run scripted agents through the real pipeline, and see what is kept and why
 ///
-/// Spans go to the OTLP endpoint if OTEL_EXPORTER_OTLP_ENDPOINT sets one, and otherwise to a file.
+/// Spans and metrics go to the OTLP endpoint if OTEL_EXPORTER_OTLP_ENDPOINT sets one; otherwise spans go to a file.
 /// No model is called: replies and times are simulated.
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -87,7 +88,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
             &stage,
             0..args.runs,
             settings.clone(),
-            Destination::default(),
+            exporting_metrics()?,
             &mut each,
         )?,
     };
@@ -115,6 +116,17 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
         }
     }
     printed.map(|()| ExitCode::SUCCESS)
+}
+
+fn resource() -> Resource {
+    Resource::builder().with_service_name(SERVICE).build()
+}
+
+fn exporting_metrics() -> Result<Builder> {
+    Ok(match meters::from_env(resource())? {
+        Some(provider) => Runtail::builder().meter_provider(&provider),
+        None => Runtail::builder(),
+    })
 }
 
 fn has_endpoint() -> bool {

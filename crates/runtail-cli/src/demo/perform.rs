@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use runtail::settings::Settings;
-use runtail::{Destination, Runtail, SpanFile, Undelivered};
+use runtail::{Builder, Runtail, SpanFile, Undelivered};
 use tempfile::NamedTempFile;
 
 use super::cast::Cast;
@@ -25,13 +25,12 @@ pub(super) fn perform(
     stage: &Stage,
     indexes: Range<u32>,
     settings: Settings,
-    destination: Destination,
+    builder: Builder,
     each: &mut dyn FnMut(Judged),
 ) -> Result<Delivery> {
     let (tell, verdicts) = mpsc::channel();
-    let runtail = Runtail::builder()
+    let runtail = builder
         .configure(|own| *own = settings)
-        .destination(destination)
         .on_run(move |run, verdict| _ = tell.send((run.clone(), verdict.clone())))
         .build()?;
     let (handle, cast) = (runtail.handle(), Cast::new(&runtail, stage));
@@ -81,7 +80,7 @@ pub(super) fn perform_to_file(
     let file = NamedTempFile::new().context("cannot make a temporary file")?;
     let mut settings = settings.clone();
     settings.journal.enabled = false;
-    let destination = SpanFile::new(file.path()).unlimited().into();
-    let delivery = perform(stage, indexes, settings, destination, each)?;
+    let builder = Runtail::builder().destination(SpanFile::new(file.path()).unlimited());
+    let delivery = perform(stage, indexes, settings, builder, each)?;
     Ok((file, delivery))
 }
