@@ -1,5 +1,11 @@
 //! End-to-end tests, through the public API and real sockets.
 
+mod export;
+mod host;
+mod keeping;
 mod mappings;
+mod nesting;
 mod recording;
+mod settings;
+mod termination;
 mod trajectories;

@@ -1,7 +1,7 @@
 //! Real agents' runs, through the recording API.
 
 use runtail_examples::{load_airline, load_coding};
-use runtail_tests::{Attributes, Pipeline, Received, Spans, shared};
+use runtail_tests::{Attributes, Collector, Pipeline, Received, Spans, Way, shared};
 
 fn record_airline(pipeline: &Pipeline) {
     let agent = pipeline.agent("airline");
@@ -54,4 +54,21 @@ fn coding_runs_arrive_with_their_retries() {
         roots.iter().map(|root| root.events.len()).sum::<usize>(),
         47
     );
+}
+
+#[test]
+#[ignore = "needs ../shared and Go"]
+fn airline_runs_arrive_in_the_real_collector_by_every_way() {
+    for way in Way::ALL {
+        let mut collector = Collector::start();
+        let destination = way.to(collector.url(way.protocol()));
+        let pipeline = Pipeline::builder()
+            .destination(destination)
+            .keep_all()
+            .start();
+        record_airline(&pipeline);
+        pipeline.finish();
+        collector.stop();
+        assert_all_airline_runs(&collector.spans());
+    }
 }

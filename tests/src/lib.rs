@@ -1,5 +1,6 @@
 //! What the end-to-end tests and benchmarks share. Its helpers panic on failure, as tests do.
 
+mod alone;
 mod collector;
 #[cfg(doctest)]
 mod docs;
@@ -11,9 +12,11 @@ mod received;
 mod sink;
 mod steps;
 mod tls;
+mod way;
 
 use std::time::{Duration, Instant};
 
+pub use alone::alone;
 pub use collector::Collector;
 pub use model_server::{Answer, ModelServer};
 pub use paths::{runtail_binary, shared};
@@ -23,6 +26,7 @@ pub use received::{Attributes, Received, Spans, read_span_file};
 pub use sink::{Reply, Request, Sink, SinkBuilder};
 pub use steps::{chat, completed_run, failed_run, tool};
 pub use tls::Certificates;
+pub use way::Way;
 
 /// Both OTLP protocols, for tests that loop over them.
 pub const PROTOCOLS: [runtail::Protocol; 2] =
