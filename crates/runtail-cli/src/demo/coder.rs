@@ -26,7 +26,7 @@ const PROFILE: Profile = Profile {
         ("shell", "Runs a command in the sandbox.", &["command"]),
     ],
     max_steps: 9,
-    context_budget: 5000,
+    context_budget: 4300,
 };
 
 const EXPLORER: Profile = Profile {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use runtail::{Cause, RunSummary, Termination, Verdict};
+use runtail::settings::Mode;
+use runtail::{Cause, Reason, RunSummary, Termination, Verdict};
 
 use crate::run::{Row, Sampling};
 use crate::table::Align::{Left, Right};
 use crate::table::{Cells, Table};
-use crate::terminal::{ACCENT, BOLD, DIM, paint, shorten};
+use crate::terminal::{self, ACCENT, BOLD, DIM, paint, shorten};
 use crate::units::{count, counted, share};
 
 /// A run of the demo, and what became of it.
@@ -26,15 +27,23 @@ impl Judged {
     }
 
     /// A loop is the more telling of a looping run's reasons.
-    fn main_reason(&self) -> Option<&runtail::Reason> {
+    fn main_reason(&self) -> Option<&Reason> {
         let reasons = &self.verdict.reasons;
         let looped = reasons.iter().find(|reason| reason.cause == Cause::Loop);
         looped.filter(|_| !self.run.failed()).or(reasons.first())
     }
 
-    pub(super) fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        let sampling = &Sampling::from(&self.verdict);
-        crate::terminal::json_line(
+    pub(super) fn write_json(&self, mode: Mode, out: &mut impl Write) -> io::Result<()> {
+        let sampling = &match mode {
+            Mode::Off => Sampling {
+                kept: true,
+                reasons: Vec::new(),
+                why: Vec::new(),
+                weight: 1.0,
+            },
+            _ => Sampling::from(&self.verdict),
+        };
+        terminal::json_line(
             out,
             &Row {
                 run: &self.run,
@@ -82,7 +91,7 @@ impl Digest {
     pub(super) fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let kept: u64 = self.by_reason.values().map(|(runs, _)| runs).sum();
         let heading = format!(
-            "Kept {} of {} ({}), with {} of the {} that failed.",
+            "Kept {} of {} ({}), including {} of the {} that failed.",
             count(kept),
             counted(self.runs, "run"),
             share(kept, self.runs),

@@ -16,8 +16,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ValueHint;
+<<<<<<< HEAD
 use opentelemetry_sdk::Resource;
 use runtail::{Builder, Runtail};
+=======
+use runtail::Destination;
+use runtail::settings::Mode;
+>>>>>>> 33bf187 (Test and document the demo and the recording API)
 
 use self::digest::{Digest, Judged};
 use self::perform::{perform, perform_to_file};
@@ -72,7 +77,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
 
     let (mut out, mut digest, mut printed) = (terminal::stdout(), Digest::default(), Ok(()));
     let mut each = |judged: Judged| match args.json {
-        true if printed.is_ok() => printed = judged.write_json(&mut out),
+        true if printed.is_ok() => printed = judged.write_json(settings.mode, &mut out),
         true => {}
         false => digest.add(judged),
     };
@@ -80,7 +85,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
         Some(path) => {
             let mut file = OutFile::create(path, &Inputs { files: Vec::new() }, global)?;
             let (draft, delivery) = perform_to_file(&stage, 0..args.runs, &settings, &mut each)?;
-            io::copy(&mut File::open(&draft)?, &mut file)?;
+            io::copy(&mut File::open(&draft.path)?, &mut file)?;
             file.finish()?;
             delivery
         }
@@ -92,6 +97,13 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
             &mut each,
         )?,
     };
+
+    if args.json && settings.mode == Mode::Off {
+        // That mode sums nothing up, so the rows come from a second playing.
+        let mut summing = settings.clone();
+        (summing.mode, summing.content) = (Mode::On, Default::default());
+        perform_to_file(&stage, 0..args.runs, &summing, &mut each)?.1?;
+    }
 
     let printed = printed.map_err(Into::into).and_then(|()| {
         if !args.json {
@@ -107,7 +119,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
         Ok(_) => {}
         Err(undelivered) => {
             terminal::error(&undelivered);
-            if undelivered.waiting > 0 {
+            if undelivered.waiting > 0 && path.is_none() {
                 terminal::note(
                     "Once the endpoint takes them, `runtail flush` delivers what is waiting.",
                 );

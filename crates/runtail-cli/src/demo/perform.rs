@@ -1,14 +1,21 @@
 //! Playing runs through the real pipeline.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use runtail::settings::Settings;
+<<<<<<< HEAD
 use runtail::{Builder, Runtail, SpanFile, Undelivered};
 use tempfile::NamedTempFile;
+=======
+use runtail::{Destination, Runtail, SpanFile, Undelivered};
+use tempfile::TempDir;
+>>>>>>> 33bf187 (Test and document the demo and the recording API)
 
 use super::cast::Cast;
 use super::digest::Judged;
@@ -24,10 +31,17 @@ pub(super) type Delivery = Result<u64, Undelivered>;
 pub(super) fn perform(
     stage: &Stage,
     indexes: Range<u32>,
+<<<<<<< HEAD
     settings: Settings,
     builder: Builder,
+=======
+    mut settings: Settings,
+    destination: Destination,
+>>>>>>> 33bf187 (Test and document the demo and the recording API)
     each: &mut dyn FnMut(Judged),
 ) -> Result<Delivery> {
+    // What an earlier demo learnt would change the verdicts.
+    settings.journal.history = false;
     let (tell, verdicts) = mpsc::channel();
     let runtail = builder
         .configure(|own| *own = settings)
@@ -70,17 +84,39 @@ pub(super) fn perform(
         }))
 }
 
-/// As [`perform`], to a temporary file and with no journal.
+/// A temporary file of spans.
+pub(super) struct Draft {
+    pub(super) path: PathBuf,
+    _folder: TempDir,
+}
+
+/// As [`perform`], to a temporary file and leaving the user's journal alone.
 pub(super) fn perform_to_file(
     stage: &Stage,
     indexes: Range<u32>,
     settings: &Settings,
     each: &mut dyn FnMut(Judged),
-) -> Result<(NamedTempFile, Delivery)> {
-    let file = NamedTempFile::new().context("cannot make a temporary file")?;
+) -> Result<(Draft, Delivery)> {
+    let folder = TempDir::new().context("cannot make a temporary folder")?;
+    let path = folder.path().join("spans.jsonl");
+    File::create(&path)?;
     let mut settings = settings.clone();
+<<<<<<< HEAD
     settings.journal.enabled = false;
     let builder = Runtail::builder().destination(SpanFile::new(file.path()).unlimited());
     let delivery = perform(stage, indexes, settings, builder, each)?;
     Ok((file, delivery))
+=======
+    settings.journal.enabled = true;
+    settings.journal.dir = Some(folder.path().join("journal"));
+    let destination = SpanFile::new(&path).unlimited().into();
+    let delivery = perform(stage, indexes, settings, destination, each)?;
+    Ok((
+        Draft {
+            path,
+            _folder: folder,
+        },
+        delivery,
+    ))
+>>>>>>> 33bf187 (Test and document the demo and the recording API)
 }

@@ -59,7 +59,7 @@ fn write_tree(
     delivery?;
     let spool = Spool::read(
         &Inputs {
-            files: vec![file.path().into()],
+            files: vec![file.path.clone()],
         },
         |_| true,
     )?;
@@ -95,10 +95,11 @@ pub(super) fn write_next_steps(
         let path = path.to_string_lossy();
         let file = shlex::try_quote(&path).unwrap_or_default();
         steps.push((format!("runtail runs {file}"), "list the kept runs"));
-        if let Some(worst) = digest.worst.as_ref().map(Judged::short_id) {
+        if let Some(judged) = &digest.worst {
+            let (worst, step) = (judged.short_id(), judged.run.model_calls);
             steps.push((
-                format!("runtail show {worst} {file} --step 6"),
-                "see what the model saw at one step",
+                format!("runtail show {worst} {file} --step {step}"),
+                "see what the model saw at its last step",
             ));
             if let Some(healthy) = digest.healthy.as_ref().map(Judged::short_id) {
                 steps.push((

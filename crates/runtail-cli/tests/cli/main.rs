@@ -1,5 +1,6 @@
 //! The `runtail` binary, run as a user runs it.
 
+mod demo;
 mod frame;
 mod harness;
 mod input;

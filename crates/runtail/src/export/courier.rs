@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use opentelemetry::Context;
+use super::quiet::Quiet;
 use runtail_core::content::shorten_span;
 use runtail_core::otlp::Batch;
 
@@ -154,7 +154,7 @@ impl Courier {
 
     /// Makes one attempt. What is refused as too large is split, and a lone span is shortened.
     pub(crate) fn deliver(&mut self, batch: Batch) -> Delivery {
-        let _quiet = Context::enter_telemetry_suppressed_scope();
+        let _quiet = Quiet::enter();
         let mut delivery = Delivery::default();
         let mut limit = self.batch_limit();
         let mut pieces = Vec::from_iter((!batch.is_empty()).then(|| Piece::new(batch)));

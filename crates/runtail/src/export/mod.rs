@@ -3,6 +3,7 @@
 mod courier;
 mod file;
 mod otlp;
+mod quiet;
 mod runtime;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use opentelemetry_sdk::trace::SpanExporter;
 pub(crate) use courier::{Courier, Delivery, Setback};
 pub use file::SpanFile;
 pub use otlp::{MetricsEndpoint, Otlp, Protocol};
+pub(crate) use quiet::is_exporting;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 

@@ -2,10 +2,10 @@
 
 use std::mem;
 
-use opentelemetry::Context;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::ExportError;
+use super::quiet::Quiet;
 
 /// Its threads make no spans, which would otherwise be exported in turn, without end.
 pub(super) struct QuietRuntime {
@@ -19,7 +19,7 @@ impl QuietRuntime {
         builder
             .worker_threads(1)
             .thread_name("runtail-io")
-            .on_thread_start(|| mem::forget(Context::enter_telemetry_suppressed_scope()))
+            .on_thread_start(|| mem::forget(Quiet::enter()))
             .enable_all();
         // Tokio panics when the system refuses it a thread.
         let built = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| builder.build()));

@@ -24,6 +24,7 @@ pub(crate) use encode::{head_of, trace_state, with_encoded};
 pub use head_sampler::HeadSampler;
 
 use crate::engine::{Engine, Patience};
+use crate::export::is_exporting;
 use crate::{Undelivered, journal};
 
 /// A program that invents scopes without end has only this many remembered.
@@ -82,6 +83,9 @@ pub(crate) fn own_scope(engine: &Engine) -> InstrumentationScope {
 
 impl SpanProcessor for Processor {
     fn on_start(&self, span: &mut Span, parent_context: &Context) {
+        if is_exporting() {
+            return;
+        }
         let (context, parent) = (span.span_context(), parent_context.span());
         let parent = Some(parent.span_context()).filter(|parent| parent.is_valid());
         let mut head = SpanHead {
@@ -130,6 +134,9 @@ impl SpanProcessor for Processor {
     }
 
     fn on_end(&self, span: SpanData) {
+        if is_exporting() {
+            return;
+        }
         let Some(span) = handoff::offer_end(&self.engine, span, &self.own_origin) else {
             return;
         };

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
-use opentelemetry::Context;
 use opentelemetry_sdk::error::OTelSdkError;
 use opentelemetry_sdk::trace::SpanExporter;
 use runtail_core::otlp::{Batch, Origin};
 
 use super::span_data;
 use crate::export::BoxError;
+use crate::export::quiet::Quiet;
 use crate::export::runtime::QuietRuntime;
 
 pub(super) enum Job {
@@ -53,7 +53,7 @@ pub(super) struct Post {
 }
 
 pub(super) fn run<E: SpanExporter>(build: impl FnOnce() -> Result<E, BoxError>, post: Post) {
-    let _quiet = Context::enter_telemetry_suppressed_scope();
+    let _quiet = Quiet::enter();
     let _runtime = post.runtime.handle().enter();
     let built = catch_unwind(AssertUnwindSafe(build)).unwrap_or_else(|_| Err("it panicked".into()));
     let mut worker = match built {
