@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -64,18 +64,83 @@ impl<'a> Json<'a> {
         if !self.0.starts_with(['{', '['])
             || !path
                 .iter()
+                .rev()
                 .filter(is_name)
                 .all(|name| self.0.contains(name.as_str()))
         {
             return None;
         }
-        path.iter()
-            .try_fold(self, |json, step| match json.items().as_deref() {
-                Some(&[only]) if step == "only" => Some(only),
-                Some(&[.., last]) if step == "last" => Some(last),
-                Some(items) => items.get(step.parse::<usize>().ok()?).copied(),
-                None => json.object()?.get(step),
-            })
+        let mut json = serde_json::Deserializer::from_str(self.0);
+        let found = Descent(path).deserialize(&mut json).ok()?;
+        json.end().ok().and(found)
+    }
+}
+
+/// Finds what is at the end of a path in one pass, however long the path is.
+#[derive(Clone, Copy)]
+struct Descent<'p>(&'p [String]);
+
+impl<'de> DeserializeSeed<'de> for Descent<'_> {
+    type Value = Option<Json<'de>>;
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Self::Value, D::Error> {
+        match self.0 {
+            [] => Ok(Option::<&RawValue>::deserialize(json)?.map(|raw| Json(raw.get()))),
+            _ => json.deserialize_any(self),
+        }
+    }
+}
+
+macro_rules! dead_ends {
+    ($($visit:ident($($scalar:ty)?)),*) => {$(
+        fn $visit<E>(self, $(_: $scalar)?) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Descent<'_> {
+    type Value = Option<Json<'de>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    dead_ends!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let (step, rest) = (self.0[0].as_str(), Self(&self.0[1..]));
+        let (index, mut found) = (step.parse().ok(), None);
+        for at in 0usize.. {
+            let next = if step == "last" || index == Some(at) || (step == "only" && at == 0) {
+                items.next_element_seed(rest)?
+            } else {
+                let skipped = items.next_element::<IgnoredAny>()?;
+                skipped.map(|_| found.filter(|_| step != "only"))
+            };
+            let Some(next) = next else { break };
+            found = next;
+        }
+        Ok(found)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some(Text(name)) = members.next_key()? {
+            if name == self.0[0] {
+                found = members.next_value_seed(Self(&self.0[1..]))?;
+            } else {
+                members.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(found)
     }
 }
 

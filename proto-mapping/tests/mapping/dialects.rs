@@ -389,6 +389,26 @@ fn deep_or_broken_content_is_kept_as_text() {
 }
 
 #[test]
+fn a_path_follows_names_and_positions() {
+    let json = r#"{"a":[{"b":1},7,{"b":2,"b":3}],"c":[{"b":4}],"d":null}"#;
+    let span = Span::new("call").with("acme.reply", json);
+    for (path, expected) in [
+        ("a.0.b", Some(1)),
+        ("a.1", Some(7)),
+        ("a.last.b", Some(3)),
+        ("c.only.b", Some(4)),
+        ("a.only.b", None),
+        ("a.1.b", None),
+        ("a.3", None),
+        ("d", None),
+    ] {
+        let rule = format!("read.step = {{ key = 'acme.reply', path = '{path}' }}");
+        let mapping = crate::load_text(&format!("extends = '1.41'\n{rule}")).unwrap();
+        assert_eq!(mapping.read(&span.view()).step, expected, "{path}");
+    }
+}
+
+#[test]
 fn langfuse_counts_are_made_inclusive() {
     let span = Span::new("answer")
         .with("langfuse.observation.type", "generation")

@@ -3,6 +3,7 @@
 //! Each module measures the cases that it is asked for. docs/performance.md has the method.
 
 mod bench;
+mod cli_read;
 mod pipeline;
 
 use clap::Parser;
@@ -15,4 +16,5 @@ fn main() {
         return pipeline::run_trial(trial);
     }
     pipeline::run(&bench);
+    cli_read::run(&bench);
 }

@@ -2,6 +2,7 @@
 //!
 //! The outer levels are walked here a token at a time, so only one span need be in memory.
 
+use std::ops::RangeInclusive;
 use std::{mem, thread};
 
 use runtail_core::otlp::Part;
@@ -14,8 +15,8 @@ use super::{Fault, MAX_PIECE, jaeger, threads};
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// How many arrays and envelopes may surround a request.
 const MAX_WRAPPERS: usize = 8;
-/// How many bytes of lines a thread takes at a time.
-const SHARE: usize = 1 << 20;
+/// How many bytes of lines a thread takes at a time. It grows to the second where lines are long.
+const SHARES: RangeInclusive<usize> = 1 << 20..=4 << 20;
 const EXPECTED: &str =
     "OTLP (`resourceSpans`), or a download from Jaeger (`data`) or Tempo (`batches`)";
 
@@ -57,6 +58,7 @@ struct JsonFile<'a> {
     other_signals: u64,
     /// Up to this offset, documents are read one at a time.
     one_by_one_until: u64,
+    share: usize,
 }
 
 type Step<T = ()> = Result<T, Fault>;
@@ -70,6 +72,7 @@ impl<'a> JsonFile<'a> {
             has_traces: false,
             other_signals: 0,
             one_by_one_until: 0,
+            share: *SHARES.start(),
         }
     }
 
@@ -80,15 +83,18 @@ impl<'a> JsonFile<'a> {
         if !self.has_traces || offset < self.one_by_one_until {
             return Ok(false);
         }
-        let threads = threads();
-        let in_view = self.window.at_least(threads * SHARE)?;
+        let (threads, share) = (threads(), self.share);
+        let in_view = self.window.at_least(threads * share)?;
         let mut rest = in_view;
         let mut next_share = || {
-            let end = memchr::memrchr(b'\n', rest.get(..SHARE)?)?;
+            let end = memchr::memrchr(b'\n', rest.get(..share)?)?;
             rest.split_off(..=end)
         };
         let shares: Vec<_> = (0..threads).map_while(|_| next_share()).collect();
         let (len, in_view) = (in_view.len() - rest.len(), in_view.len());
+        if shares.len() < threads {
+            self.share = (2 * share).min(*SHARES.end());
+        }
         let read: Option<Vec<Groups>> = thread::scope(|scope| {
             let (first, others) = shares.split_first()?;
             let others: Vec<_> = others

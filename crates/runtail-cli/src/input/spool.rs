@@ -20,6 +20,8 @@ use crate::terminal;
 
 /// Spans up to this size never touch the disk.
 const IN_MEMORY: usize = 16 << 20;
+/// From then on they are written this much at a time, while they are in the processor's cache.
+const WRITE: usize = 256 << 10;
 /// How many traces a thread takes at a time.
 const TURN: usize = 16;
 
@@ -70,13 +72,19 @@ impl Spool {
     pub(crate) fn read(inputs: &Inputs, wanted: impl Fn(TraceId) -> bool) -> Result<Self> {
         let mut spool = Self::default();
         let mut numbers = HashMap::default();
+        let mut latest: Option<(Arc<Origin>, u32)> = None;
         inputs.read(|origin, span| {
             if !wanted(span.trace_id) {
                 return Ok(());
             }
-            let number = numbers.entry(Arc::clone(origin)).or_insert_with(|| {
-                spool.origins.push(Arc::clone(origin));
-                spool.origins.len() as u32
+            // Neighbours mostly share their origin, which is long to hash.
+            latest.take_if(|(known, _)| !Arc::ptr_eq(known, origin));
+            let (_, number) = latest.get_or_insert_with(|| {
+                let number = numbers.entry(Arc::clone(origin)).or_insert_with(|| {
+                    spool.origins.push(Arc::clone(origin));
+                    spool.origins.len() as u32
+                });
+                (Arc::clone(origin), *number)
             });
             spool.push(*number, &span).with_context(|| {
                 let place = std::env::temp_dir();
@@ -108,16 +116,18 @@ impl Spool {
 
     /// Reads a trace back.
     pub(crate) fn load(&self, entry: Entry<'_>) -> Result<Trace> {
-        let mut records = Vec::new();
+        let mut trace = Trace::default();
         for extent in entry.0 {
-            self.read_back(&extent.records, &mut records)
+            self.read_back(&extent.records, &mut trace.bytes)
                 .context("cannot read back spans that were set aside")?;
         }
-        let spans = Fields::new(&records).filter_map(|(number, record)| match record {
-            Payload::Bytes(span) => Some((self.origins.get(number as usize - 1)?, span)),
-            _ => None,
-        });
-        Ok(spans.collect())
+        let mut records = Fields::new(&trace.bytes);
+        while let Some((number, Payload::Bytes(span))) = records.next() {
+            let end = trace.bytes.len() - records.rest().len();
+            let origin = Arc::clone(&self.origins[number as usize - 1]);
+            trace.spans.push((origin, end - span.len()..end));
+        }
+        Ok(trace)
     }
 
     /// Passes each of `entries` through `work`, on several threads, and then to `each`, in order.
@@ -180,7 +190,13 @@ impl Spool {
                 end,
             }),
         }
-        if self.recent.len() > IN_MEMORY {
+        if self.recent.len()
+            > if self.file.is_some() {
+                WRITE
+            } else {
+                IN_MEMORY
+            }
+        {
             let file = match &mut self.file {
                 Some(file) => file,
                 none => none.insert(tempfile::tempfile()?.into()),

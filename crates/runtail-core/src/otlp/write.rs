@@ -201,9 +201,9 @@ pub(super) fn put_text_attribute(
     out: &mut Vec<u8>,
     number: u32,
     key: impl AsRef<[u8]>,
-    text: &str,
+    text: impl AsRef<[u8]>,
 ) {
-    let key = key.as_ref();
+    let (key, text) = (key.as_ref(), text.as_ref());
     let value_len = delimited_len(text.len());
     put_header(
         out,
@@ -212,7 +212,7 @@ pub(super) fn put_text_attribute(
     );
     put_bytes(out, key_value::KEY, key);
     put_header(out, key_value::VALUE, value_len);
-    put_bytes(out, value::STRING, text.as_bytes());
+    put_bytes(out, value::STRING, text);
 }
 
 #[inline(always)]

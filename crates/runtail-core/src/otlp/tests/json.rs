@@ -167,6 +167,46 @@ fn values_are_read_in_every_spelling() {
 }
 
 #[test]
+fn the_short_cut_for_attributes_agrees_with_the_general_reader() {
+    let texts = [
+        "",
+        "a",
+        "1234567",
+        "12345678",
+        "é",
+        "12345678\\n",
+        "\\\"",
+        "\x7f",
+        "\t",
+        "\"",
+    ];
+    let lists = texts.map(|text| {
+        format!(
+            r#"{{"arrayValue":{{"values":[{{"stringValue":"a"}},{{"stringValue":"{text}"}}]}}}}"#
+        )
+    });
+    let texts = texts.map(|text| format!(r#"{{"stringValue":"{text}"}}"#));
+    let numbers = [
+        "7",
+        "07",
+        "7.0",
+        "7.5",
+        "-7",
+        "\"-7\"",
+        "\"\"",
+        "9223372036854775808",
+    ];
+    let numbers = numbers.map(|number| format!(r#"{{"intValue":{number}}}"#));
+    for value in [&texts[..], &lists, &numbers].concat() {
+        let compact = around(&attribute(&value));
+        let general = read(compact.replace('{', "{\n")).ok();
+        let python = compact.replace(':', ": ").replace(',', ", ");
+        assert_eq!(read(compact).ok(), general, "{value}");
+        assert_eq!(read(python).ok(), general, "{value}");
+    }
+}
+
+#[test]
 fn tempos_keys_are_read() {
     let old = r#"{"batches":[{"instrumentationLibrarySpans":[{"instrumentationLibrary":{"name":"n"}}]}]}"#;
     let new = r#"{"resourceSpans":[{"scopeSpans":[{"scope":{"name":"n"}}]}]}"#;
