@@ -8,4 +8,5 @@ mod nesting;
 mod recording;
 mod settings;
 mod termination;
+mod sampling;
 mod trajectories;

@@ -10,6 +10,8 @@ pub(crate) struct Recent<K, V> {
     new: HashMap<K, V>,
     old: HashMap<K, V>,
     new_bytes: usize,
+    /// What the values of the new and the old generation hold beside themselves.
+    heap_bytes: [usize; 2],
     generation_bytes: usize,
 }
 
@@ -19,6 +21,7 @@ impl<K: Hash + Eq, V> Recent<K, V> {
             new: HashMap::default(),
             old: HashMap::default(),
             new_bytes: 0,
+            heap_bytes: [0; 2],
             generation_bytes: bytes / 2,
         }
     }
@@ -35,15 +38,19 @@ impl<K: Hash + Eq, V> Recent<K, V> {
             std::mem::swap(&mut self.new, &mut self.old);
             self.new.clear();
             self.new_bytes = 0;
+            self.heap_bytes = [0, self.heap_bytes[0]];
         }
         if bytes <= self.generation_bytes {
             self.new_bytes += bytes;
+            self.heap_bytes[0] += heap_bytes;
             self.new.insert(key, value);
         }
     }
 
-    /// The bytes that the two tables take up.
+    /// The bytes that the two tables and their values take up.
     pub(crate) fn footprint(&self) -> usize {
         crate::table_footprint::<(K, V)>(self.new.capacity() + self.old.capacity())
+            + self.heap_bytes[0]
+            + self.heap_bytes[1]
     }
 }

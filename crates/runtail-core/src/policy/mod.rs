@@ -88,18 +88,25 @@ impl Policy {
         }
     }
 
-    /// The reasons that hold for a run however it goes on.
-    pub(crate) fn certain(&self, run: &RunSummary) -> Verdict {
-        let keep = self.by_agent.get(&run.agent).unwrap_or(&self.keep);
+    /// The reasons that hold for a run however it goes on. If its `agent` is not known yet, those are
+    /// the ones that hold for every agent.
+    pub(crate) fn certain(&self, run: &RunSummary, agent: Option<&str>) -> Verdict {
+        let keep = agent.and_then(|agent| self.by_agent.get(agent));
+        let mut reasons = rules::reasons(keep.unwrap_or(&self.keep), run);
+        if agent.is_none() && !reasons.is_empty() {
+            for theirs in self.by_agent.values().map(|keep| rules::reasons(keep, run)) {
+                reasons.retain(|reason| theirs.iter().any(|their| their.cause == reason.cause));
+            }
+        }
         Verdict {
-            reasons: rules::reasons(keep, run),
+            reasons,
             weight: 0.0,
         }
     }
 
     /// The reasons that hold for a finished run by itself, with those found `earlier`.
     pub(crate) fn causes(&self, run: &RunSummary, earlier: Vec<Reason>) -> Verdict {
-        let mut verdict = self.certain(run);
+        let mut verdict = self.certain(run, Some(&run.agent));
         earlier.into_iter().for_each(|reason| verdict.add(reason));
         if let Some(detail) = self.custom.as_ref().and_then(|rule| rule(run)) {
             verdict.add(Reason::new(Cause::Rule, detail));

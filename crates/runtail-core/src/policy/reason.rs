@@ -20,6 +20,13 @@ impl Reason {
             detail: detail.into(),
         }
     }
+
+    /// The reason that a span's flag attribute gives, worded as a run's summary has it.
+    pub(crate) fn flagged(why: &str) -> Self {
+        const MAX_LEN: usize = 256;
+        let why = &why[..why.floor_char_boundary(MAX_LEN)];
+        Self::new(Cause::Flagged, if why.is_empty() { "flagged" } else { why })
+    }
 }
 
 impl fmt::Display for Reason {
@@ -54,7 +61,7 @@ causes! {
     Flagged = "flagged",
     /// The agent did not fail, but a request in its trace did.
     RequestFailed = "request_failed",
-    /// A span that came after the verdict failed.
+    /// A span failed after the run's end.
     LateError = "late_error",
     /// The task was not resolved.
     Unresolved = "unresolved",

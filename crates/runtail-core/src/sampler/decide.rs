@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use opentelemetry::{SpanId, TraceId};
-use runtail_mapping::Termination;
+use runtail_mapping::{SpanRole, Termination};
 
 use super::trace::{Fate, Lot, Passage, Trace};
 use super::{Finished, Revival, Sampler, Source, stamps};
@@ -25,8 +25,17 @@ impl Sampler {
             return;
         };
         if trace.is_run && self.config.mode != Mode::Off {
+            let agent_is_open = trace
+                .open
+                .iter()
+                .any(|span| span.role == Some(SpanRole::Agent));
+            let is_cut_off = agent_is_open || !(trace.has_head || trace.open.is_empty());
             self.add_stand_ins(&mut trace, Termination::Incomplete);
             self.decide(&mut trace);
+            // If it wakes up, the rest is no new run.
+            if is_cut_off {
+                self.cut_off.insert(trace_id, true, 0);
+            }
         } else {
             self.release(&mut trace);
             self.feed.note_settled(trace_id, &trace.lot);
@@ -192,17 +201,18 @@ impl Sampler {
         } else {
             Ending::Inferred
         });
-        let stragglers =
-            earlier.is_some() && !(trace.has_head && trace.tally(self.config.source).is_run());
+        let was_cut_off = earlier.is_some() && self.cut_off.get(&trace.id) == Some(&true);
+        let stragglers = was_cut_off
+            || earlier.is_some() && !(trace.has_head && trace.tally(self.config.source).is_run());
         let mut found = trace
             .extras
             .as_mut()
             .map(|extras| std::mem::take(&mut extras.reasons))
             .unwrap_or_default();
-        if stragglers && trace.span_failed {
+        if trace.failed_late(&run, stragglers) {
             found.push(Reason::new(
                 Cause::LateError,
-                "a span that ended after the verdict failed",
+                "a span failed after the run's end",
             ));
         }
         let (mut verdict, threshold) = match earlier {
@@ -216,6 +226,17 @@ impl Sampler {
             passage.weighting = streaming.weighting;
         }
         let span_id = earlier.map_or(run.span_id, |fate| fate.span_id);
+        if was_cut_off
+            && (trace.root_ended || trace.tally(self.config.source).has_since(span_id, 0))
+        {
+            self.cut_off.insert(trace.id, false, 0);
+        }
+        if self.config.source != Source::Processor {
+            self.remember_received(trace);
+            if !stragglers && run.termination == Termination::Incomplete {
+                self.cut_off.insert(trace.id, true, 0);
+            }
+        }
         if leaves {
             self.revive_if_dropped(trace, &verdict);
             let mut label = passage.label();
@@ -304,5 +325,16 @@ impl Sampler {
             buffer.clear();
             self.spare_buffers.push(buffer);
         }
+    }
+}
+
+impl Trace {
+    /// Whether something failed when nothing was left that could recover from it.
+    fn failed_late(&self, run: &RunSummary, stragglers: bool) -> bool {
+        let Some(failure) = self.extras.as_ref().and_then(|extras| extras.last_failure) else {
+            return false;
+        };
+        let looks_healthy = run.termination == Termination::Completed && !run.request_failed;
+        stragglers || looks_healthy && self.has_head && failure > self.last_good_end
     }
 }

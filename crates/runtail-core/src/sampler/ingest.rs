@@ -50,7 +50,16 @@ impl Sampler {
             Opening::Unknown => (None, "", None),
             Opening::Recorded(role, subject) => (Some(role), subject, None),
             Opening::Seen(arrival) => {
-                (Some(arrival.facts().role), "", Some(arrival.bytes.to_vec()))
+                let facts = arrival.facts();
+                let agent = facts
+                    .agent
+                    .as_deref()
+                    .filter(|_| facts.role == SpanRole::Agent);
+                (
+                    Some(facts.role),
+                    agent.unwrap_or_default(),
+                    Some(arrival.bytes.to_vec()),
+                )
             }
         };
         self.touch(head, span.trace_state, role, |_, trace| {
@@ -122,6 +131,11 @@ impl Sampler {
     /// and needs no lock; then call this again.
     pub fn handle_end(&mut self, span: &Arrival<'_>) -> Result<(), Vec<Message>> {
         let head = &span.reading.head;
+        if self.config.source != Source::Processor && self.was_received(head.trace_id, head.span_id)
+        {
+            self.counters.spans_duplicate += 1;
+            return Ok(());
+        }
         if let Some(conversation) = span
             .conversation
             .as_ref()
@@ -252,13 +266,13 @@ impl Sampler {
             checked: (self.now, 0),
             counted_bytes: 0,
             lost: 0,
+            last_good_end: 0,
             is_run: earlier.is_some(),
             // Whoever exported a span had sampled it, even if it does not say so.
             sampled: received,
             root_ended: false,
             // What its first part held is no longer known.
             tool_failed: earlier.is_some() && self.config.mode != Mode::Off,
-            span_failed: false,
             has_head: false,
             released: may_be_known && self.released.get(&head.trace_id).is_some(),
             awaits_journal: false,
@@ -304,11 +318,20 @@ impl Trace {
         let wordless = may_quote_tool
             .then(|| without_error_text(&SpanView::parse(&span.bytes).ok()?))
             .flatten();
-        let is_head = facts.role == SpanRole::Agent || head.is_local_root();
+        let is_head = facts.role == SpanRole::Agent || head.is_entry();
         self.tool_failed |= facts.failed && facts.role == SpanRole::Tool;
-        self.span_failed |= facts.failed;
+        if facts.failed {
+            let last_failure = &mut self.extras().last_failure;
+            *last_failure = Some(head.end).max(*last_failure);
+        } else if is_head {
+            self.last_good_end = self.last_good_end.max(head.end);
+        }
         self.has_head |= is_head;
-        self.root_ended |= head.is_local_root();
+        self.root_ended |= head.is_entry();
+        // The span may leave with an ordinary trace before the agent shows up.
+        if let Some(why) = facts.flag.as_deref().filter(|_| !self.is_run) {
+            self.add_reason(Reason::flagged(why));
+        }
         if let Some(attribute) = &span.matched {
             self.add_reason(Reason::new(Cause::Attribute, attribute));
         }
@@ -360,7 +383,8 @@ impl Trace {
             .tally
             .as_ref()
             .is_some_and(|tally| tally.len() >= super::timers::FOLD_AT);
-        ordinary_root_ended || lot_is_big || is_endless || span.facts().flag.is_some()
+        let is_flagged = span.facts().flag.is_some() && self.is_run && source == Source::Processor;
+        ordinary_root_ended || lot_is_big || is_endless || is_flagged
     }
 }
 

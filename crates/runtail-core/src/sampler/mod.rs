@@ -11,6 +11,7 @@ mod ingest;
 mod open_spans;
 mod outgoing;
 mod overload;
+mod receiving;
 mod second_thoughts;
 mod stamps;
 mod timers;
@@ -44,8 +45,8 @@ use crate::summary::RunSummary;
 pub enum Source {
     /// It sees each span start, so a trace is over when none is open.
     Processor,
-    /// It sees only finished spans, possibly twice. A trace is over this long after its root and
-    /// anything later came, or when [`Sampler::handle_trace_end`] says so.
+    /// It sees only finished spans, possibly twice. A trace is over once whatever made its calls has
+    /// ended and nothing has come for a while, or when [`Sampler::handle_trace_end`] says so.
     Receiver {
         /// How long to wait for stragglers.
         grace: Duration,
@@ -90,6 +91,10 @@ pub struct Sampler {
     fates: Recent<TraceId, Fate>,
     /// Recent traces that were released with no agent in them.
     released: Recent<TraceId, ()>,
+    /// The spans of recent runs, if they may come again.
+    received: Recent<TraceId, receiving::Received>,
+    /// Recent runs that were judged before their own span ended.
+    cut_off: Recent<TraceId, bool>,
     finished: VecDeque<Finished>,
     revivals: VecDeque<Revival>,
     thresholds: Option<Thresholds>,
@@ -154,6 +159,8 @@ impl Sampler {
             last_serial: 0,
             fates: Recent::within(memory / 12),
             released: Recent::within(memory / 64),
+            received: Recent::within(memory.min(64 << 20) / 16),
+            cut_off: Recent::within(memory / 256),
             finished: VecDeque::new(),
             revivals: VecDeque::new(),
             thresholds: None,
@@ -213,6 +220,8 @@ impl Sampler {
             + self.visits.capacity() * size_of::<timers::Visit>()
             + self.fates.footprint()
             + self.released.footprint()
+            + self.received.footprint()
+            + self.cut_off.footprint()
     }
 
     /// Changes a trace, and keeps the count of bytes right.

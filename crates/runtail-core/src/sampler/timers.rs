@@ -9,17 +9,19 @@ use super::trace::Trace;
 use super::{Sampler, Source, nanos};
 use crate::policy::{Cause, Reason};
 use crate::settings::Mode;
-use crate::summary::Ending;
+use crate::summary::{Ending, Tally};
 
-const SECOND: u64 = 1_000_000_000;
+pub(super) const SECOND: u64 = 1_000_000_000;
 /// How long spans wait for an agent to show up in their trace.
-const ORDINARY_WAIT: u64 = 5 * SECOND;
+pub(super) const ORDINARY_WAIT: u64 = 5 * SECOND;
 /// A run that is open this long is exported whatever the rules say.
 const LONGEST_HOLD: u64 = 24 * 3600 * SECOND;
 /// A lot that is free to leave does so once it has this many bytes.
 pub(super) const BIG_LOT: usize = 512 << 10;
 /// A tally is folded once it has this many spans.
 pub(super) const FOLD_AT: usize = 50_000;
+/// A streaming run's tally is folded from this many on, if memory is short.
+const FOLD_EARLY_AT: usize = 1000;
 /// How many traces one call looks at, so that it never holds the lock for long.
 const VISITS_AT_ONCE: usize = 512;
 
@@ -63,35 +65,33 @@ impl Sampler {
                 }
                 return false;
             };
-            let Some(trace) = self
-                .traces
-                .get(&visit.trace_id)
-                .filter(|trace| trace.serial == visit.serial)
-            else {
+            if !self.is_current(&visit) {
                 continue;
-            };
-            let quiet_for = self.now - trace.last_seen;
-            let is_over = match self.config.source {
-                Source::Receiver { grace }
-                    if trace.root_ended || trace.earlier().is_some() && !trace.has_calls() =>
-                {
-                    quiet_for >= nanos(grace)
+            }
+            let is_over = self.update(visit.trace_id, |sampler, trace| {
+                let is_over = sampler.is_over(trace);
+                if !is_over {
+                    sampler.look_at(trace, false);
                 }
-                Source::Receiver { .. } if !trace.is_run => quiet_for >= ORDINARY_WAIT,
-                Source::Processor if trace.open.is_empty() => true,
-                _ => quiet_for >= self.config.idle,
-            };
-            if is_over {
+                is_over
+            });
+            if is_over == Some(true) {
                 self.handle_trace_end(visit.trace_id);
             } else {
-                self.update(visit.trace_id, |sampler, trace| {
-                    sampler.look_at(trace, false)
-                });
                 visit.due = self.now.saturating_add(SECOND);
                 self.visits.push_back(visit);
             }
         }
         true
+    }
+
+    fn is_over(&self, trace: &mut Trace) -> bool {
+        match self.config.source {
+            Source::Processor => {
+                trace.open.is_empty() || self.now - trace.last_seen >= self.config.idle
+            }
+            Source::Receiver { grace } => self.has_gone_quiet(trace, nanos(grace)),
+        }
     }
 
     /// Sends on whatever is certain to be exported, without waiting for its next visit.
@@ -134,10 +134,19 @@ impl Sampler {
             trace.checked = (self.now, spans as u32);
             self.start_streaming_if_certain(trace);
         }
-        if let Some(passage) = trace.streaming() {
+        let takes_others_room = |tally: &Tally| {
+            tally.footprint() > self.config.memory / 16 || self.footprint() > self.config.memory / 2
+        };
+        let must_fold = spans >= FOLD_AT
+            || spans >= FOLD_EARLY_AT
+                && trace.streaming().is_some()
+                && trace.tally.as_deref().is_some_and(takes_others_room);
+        if let Some(passage) = trace.streaming()
+            && (pressing || must_fold || !self.verdict_is_near(trace))
+        {
             self.send(trace, passage.label(), true);
         }
-        if let Some(tally) = trace.tally.as_mut().filter(|_| spans >= FOLD_AT) {
+        if let Some(tally) = trace.tally.as_mut().filter(|_| must_fold) {
             let plain_spans = plain_open_spans(&trace.open);
             tally.fold(tally.summary(Ending::NotYet(&plain_spans)));
             trace.extras().sent = 0;
@@ -149,18 +158,9 @@ impl Sampler {
         let mut run = trace
             .tally(self.config.source)
             .summary(Ending::NotYet(&plain_spans));
-        let agents = trace
-            .open
-            .iter()
-            .filter(|span| span.role == Some(SpanRole::Agent) && !span.subject.is_empty());
-        if let Some(agent) = agents.min_by_key(|span| span.start) {
-            run.agent = agent.subject.to_string();
-        }
         let age = self.now - trace.first_seen;
-        if self.config.source == Source::Processor {
-            run.end = run.end.max(run.start.saturating_add(age));
-        }
-        let mut verdict = self.policy.certain(&run);
+        run.end = run.end.max(run.start.saturating_add(age));
+        let mut verdict = self.policy.certain(&run, trace.open_agent());
         if age >= LONGEST_HOLD {
             verdict.add(Reason::new(Cause::DurationOver, "open for over a day"));
         }
@@ -185,7 +185,17 @@ fn plain_open_spans(open: &OpenSpans) -> Vec<SpanId> {
 }
 
 impl Trace {
-    fn has_calls(&self) -> bool {
-        self.tally.as_ref().is_some_and(|tally| tally.is_run())
+    /// The name that the run will be judged under, if that is known while it is open.
+    fn open_agent(&self) -> Option<&str> {
+        let agents = self
+            .open
+            .iter()
+            .filter(|span| span.role == Some(SpanRole::Agent));
+        let first = agents.min_by_key(|span| span.start)?;
+        let follows_another = self
+            .tally
+            .as_ref()
+            .is_some_and(|tally| tally.has_agent_before(first.start));
+        Some(first.subject.as_str()).filter(|name| !name.is_empty() && !follows_another)
     }
 }

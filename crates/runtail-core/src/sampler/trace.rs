@@ -9,7 +9,7 @@ use super::open_spans::OpenSpans;
 use crate::otlp::Origin;
 use crate::parcel::{Class, Label, MessageTable, Weighting};
 use crate::policy::{Randomness, Reason};
-use crate::summary::Tally;
+use crate::summary::{Closure, Tally};
 
 /// What became of a run, which its later spans share.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +73,10 @@ pub(super) struct Extras {
     pub(super) partial: bool,
     /// Empty unless alarms are set.
     pub(super) watches: Watches,
+    /// Why a receiver went on waiting, and how many spans the tally had then.
+    pub(super) closure: Option<(usize, Closure)>,
+    /// When the last span that failed ended.
+    pub(super) last_failure: Option<u64>,
 }
 
 pub(super) struct Trace {
@@ -92,12 +96,13 @@ pub(super) struct Trace {
     pub(super) counted_bytes: usize,
     /// Spans that were given up after they had left for the queue.
     pub(super) lost: u32,
+    /// When the last agent or root that did not fail ended.
+    pub(super) last_good_end: u64,
     pub(super) is_run: bool,
     /// Whether a head sampler chose it.
     pub(super) sampled: bool,
     pub(super) root_ended: bool,
     pub(super) tool_failed: bool,
-    pub(super) span_failed: bool,
     /// Whether it has an agent or a root of its own, and so is more than stragglers.
     pub(super) has_head: bool,
     /// Whether some of its spans left while it had no agent.

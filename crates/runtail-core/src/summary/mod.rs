@@ -3,6 +3,7 @@
 //! A [`Reader`] turns a span into a [`Reading`], a [`Tally`] collects the readings of one trace, and
 //! [`Tally::summary`] gives the [`RunSummary`].
 
+mod closure;
 mod fingerprint;
 mod merge;
 mod progress;
@@ -14,6 +15,7 @@ mod totals;
 mod tree;
 
 pub(crate) use progress::Progress;
+pub(crate) use closure::Closure;
 pub use reading::{Reader, Reading, SpanHead};
 pub use run::{RunSummary, Step, ToolUse};
 pub use tally::{RepeatStamps, Tally};

@@ -59,6 +59,12 @@ impl SpanHead {
     pub fn is_local_root(&self) -> bool {
         self.parent_id == SpanId::INVALID || self.flags & crate::otlp::FLAG_REMOTE != 0
     }
+
+    /// Whether it is a local root, or serves a request and does not say where its parent is.
+    #[inline]
+    pub(crate) fn is_entry(&self) -> bool {
+        self.is_local_root() || (self.serves && self.flags & crate::otlp::FLAG_KNOWS_REMOTE == 0)
+    }
 }
 
 /// What a [`Tally`](super::Tally) takes from one span.

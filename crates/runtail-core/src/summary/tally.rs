@@ -292,7 +292,7 @@ impl Tally {
             _ => None,
         };
         let knows_parent = head.flags & FLAG_KNOWS_REMOTE != 0;
-        let parent = if head.is_local_root() || (head.serves && !knows_parent) {
+        let parent = if head.is_entry() {
             Parent::Outside
         } else if knows_parent {
             Parent::Local

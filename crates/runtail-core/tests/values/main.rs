@@ -2,6 +2,7 @@
 
 mod cost;
 mod redact;
+mod sampler;
 mod shorten;
 
 use proptest::prelude::*;

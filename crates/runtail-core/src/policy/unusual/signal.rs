@@ -6,6 +6,9 @@ use super::Window;
 use crate::policy::rules::time;
 use crate::summary::{RunSummary, ToolUse};
 
+/// Differences between runs shorter than this are the scheduler's doing, and trouble nobody.
+const NOTICEABLE: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Signal {
     Repeats,
@@ -50,6 +53,7 @@ impl Signal {
             Self::ToolErrors => run.tool_errors as f32,
             Self::Steps => run.model_calls as f32,
             Self::Cost => run.known_cost_usd as f32,
+            Self::Duration if run.duration() < NOTICEABLE => 0.0,
             Self::Duration => run.duration().as_secs_f32(),
             Self::Context => unchecked_growth(run).unwrap_or(0.0),
             Self::Path => path_rarity(),

@@ -1,0 +1,90 @@
+//! What a [`Source::Receiver`] needs beside the rest: it sees no span start, and senders retry.
+
+use opentelemetry::{SpanId, TraceId};
+
+use super::timers::{ORDINARY_WAIT, SECOND};
+use super::trace::Trace;
+use super::{Sampler, Source, nanos};
+use crate::summary::Closure;
+
+/// How long a run waits for a missing span, where nothing says whether it is to come.
+const WAIT_FOR_PARENT: u64 = 60 * SECOND;
+/// How long spans that could stream wait for a verdict that seems near.
+const WAIT_FOR_VERDICT: u64 = 60 * SECOND;
+/// So many of a run's last spans are recognised if they come again.
+const REMEMBERED_SPANS: usize = 4096;
+
+/// The spans of a run that was judged, in order of their id.
+pub(super) struct Received(Box<[[u8; 8]]>);
+
+impl Sampler {
+    /// Whether a trace has been quiet for as long as it is worth waiting.
+    pub(super) fn has_gone_quiet(&self, trace: &mut Trace, grace: u64) -> bool {
+        let quiet_for = self.now - trace.last_seen;
+        if !trace.is_run {
+            return quiet_for
+                >= if trace.root_ended {
+                    grace
+                } else {
+                    grace.max(ORDINARY_WAIT)
+                };
+        }
+        quiet_for >= grace
+            && match self.closure(trace) {
+                Closure::Closed if trace.root_ended || trace.earlier().is_some() => true,
+                Closure::Likely => quiet_for >= WAIT_FOR_PARENT.min(self.config.idle),
+                Closure::Closed | Closure::Open => quiet_for >= self.config.idle,
+            }
+    }
+
+    /// Worked out once for each pause, as it takes time in proportion to the run.
+    fn closure(&self, trace: &mut Trace) -> Closure {
+        let Some(tally) = &trace.tally else {
+            return Closure::Closed;
+        };
+        let spans = tally.len();
+        let known = trace.extras.as_ref().and_then(|extras| extras.closure);
+        if let Some((_, closure)) = known.filter(|&(checked, _)| checked == spans) {
+            return closure;
+        }
+        let closure = tally.closure(
+            |span_id| self.was_received(trace.id, span_id),
+            trace.released || trace.earlier().is_some(),
+        );
+        if closure != Closure::Closed {
+            trace.extras().closure = Some((spans, closure));
+        }
+        closure
+    }
+
+    /// Whether to hold a streaming run's spans back a little, so that its root can carry the verdict.
+    pub(super) fn verdict_is_near(&self, trace: &Trace) -> bool {
+        let (streaming_since, _) = trace.checked;
+        matches!(self.config.source, Source::Receiver { grace } if self.now - trace.last_seen < nanos(grace))
+            && trace.root_ended
+            && self.now - trace.lot.since.max(streaming_since) < WAIT_FOR_VERDICT
+    }
+
+    /// Whether a span was part of a run that has been judged.
+    pub(super) fn was_received(&self, trace_id: TraceId, span_id: SpanId) -> bool {
+        self.received
+            .get(&trace_id)
+            .is_some_and(|spans| spans.0.binary_search(&span_id.to_bytes()).is_ok())
+    }
+
+    pub(super) fn remember_received(&mut self, trace: &Trace) {
+        let new = trace.tally.iter().flat_map(|tally| tally.span_ids().rev());
+        let earlier = self
+            .received
+            .get(&trace.id)
+            .into_iter()
+            .flat_map(|spans| &spans.0);
+        let mut spans: Box<[_]> = (new.map(SpanId::to_bytes))
+            .chain(earlier.copied())
+            .take(REMEMBERED_SPANS)
+            .collect();
+        spans.sort_unstable();
+        let bytes = size_of_val(&*spans);
+        self.received.insert(trace.id, Received(spans), bytes);
+    }
+}

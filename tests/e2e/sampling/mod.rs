@@ -1,0 +1,5 @@
+//! Which runs are kept.
+
+mod head;
+mod quality;
+mod rules;
