@@ -9,4 +9,5 @@ macro_rules! pages {
 pages! {
     export: "docs/export.md",
     mappings: "docs/mappings.md",
+    sampling: "docs/sampling.md",
 }

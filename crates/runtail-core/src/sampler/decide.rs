@@ -7,7 +7,7 @@ use runtail_mapping::{SpanRole, Termination};
 
 use super::trace::{Fate, Lot, Passage, Trace};
 use super::{Finished, Revival, Sampler, Source, stamps};
-use crate::otlp::SpanView;
+use crate::otlp::{FLAG_SAMPLED, SpanView};
 use crate::parcel::records::{self, SpanRecord};
 use crate::parcel::{Class, Label, Parcel, Weighting};
 use crate::policy::{Cause, Reason, Threshold, Verdict};
@@ -65,6 +65,9 @@ impl Sampler {
             });
         }
         if trace.sampled {
+            if trace.has_unsampled && !trace.is_run && self.config.source == Source::Processor {
+                self.drop_unsampled(&mut trace.lot);
+            }
             let class = if trace.is_run {
                 Class::Kept
             } else {
@@ -93,6 +96,19 @@ impl Sampler {
             .tally
             .take_if(|tally| !trace.is_run || tally.len() >= super::timers::FOLD_AT);
         trace.extras.iter_mut().for_each(|extras| extras.sent = 0);
+    }
+
+    /// Some head samplers turn down single spans of a trace that they keep.
+    #[cold]
+    fn drop_unsampled(&mut self, lot: &mut Lot) {
+        lot.records = records::rewrite(&lot.records, true, |span, out| {
+            if SpanView::parse(span.bytes).is_ok_and(|view| view.flags & FLAG_SAMPLED == 0) {
+                lot.spans -= 1;
+                self.counters.spans_dropped += 1;
+            } else {
+                span.put(out, &[]);
+            }
+        });
     }
 
     /// Makes a parcel of the trace's lot. A trace that `goes_on` starts another.

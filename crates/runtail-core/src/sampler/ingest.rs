@@ -220,6 +220,7 @@ impl Sampler {
             }
         }
         trace.sampled |= head.flags & FLAG_SAMPLED != 0;
+        trace.has_unsampled |= head.flags & FLAG_SAMPLED == 0;
         trace.last_seen = self.now;
         let len_before = trace.lot.records.len();
         let result = change(self.now, trace);
@@ -270,6 +271,7 @@ impl Sampler {
             is_run: earlier.is_some(),
             // Whoever exported a span had sampled it, even if it does not say so.
             sampled: received,
+            has_unsampled: false,
             root_ended: false,
             // What its first part held is no longer known.
             tool_failed: earlier.is_some() && self.config.mode != Mode::Off,

@@ -101,6 +101,8 @@ pub(super) struct Trace {
     pub(super) is_run: bool,
     /// Whether a head sampler chose it.
     pub(super) sampled: bool,
+    /// Whether a head sampler turned down any of its spans.
+    pub(super) has_unsampled: bool,
     pub(super) root_ended: bool,
     pub(super) tool_failed: bool,
     /// Whether it has an agent or a root of its own, and so is more than stragglers.

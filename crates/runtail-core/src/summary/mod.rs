@@ -14,8 +14,8 @@ mod termination;
 mod totals;
 mod tree;
 
-pub(crate) use progress::Progress;
 pub(crate) use closure::Closure;
+pub(crate) use progress::Progress;
 pub use reading::{Reader, Reading, SpanHead};
 pub use run::{RunSummary, Step, ToolUse};
 pub use tally::{RepeatStamps, Tally};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use runtail_core::otlp::FLAG_SAMPLED;
 use runtail_core::policy::Cause;
 use runtail_core::sampler::Source;
 
@@ -252,4 +253,19 @@ fn a_flag_that_left_before_the_agent_showed_up_still_keeps_the_run() {
         sim.settle();
         assert_eq!(sim.verdicts(&request), [[Cause::Flagged]]);
     }
+}
+
+#[test]
+fn a_span_that_the_head_sampler_turned_down_is_left_out_of_an_ordinary_trace() {
+    let mut sim = Sim::new(Source::Processor, FOR_CAUSE);
+    let request = sim.start(plain("request"));
+    let mut noise = plain("noise").under(&request);
+    noise.flags &= !FLAG_SAMPLED;
+    sim.record(noise);
+    sim.end(&request);
+    assert_eq!(
+        Vec::from_iter(sim.exported.iter().map(Exported::id)),
+        [request.id]
+    );
+    sim.assert_drained();
 }

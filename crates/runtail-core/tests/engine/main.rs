@@ -1,4 +1,4 @@
-//! Prices, redaction and shortening.
+//! The sampler, prices, redaction and shortening.
 
 mod cost;
 mod redact;
