@@ -3,6 +3,7 @@
 mod export;
 mod host;
 mod keeping;
+mod content;
 mod mappings;
 mod nesting;
 mod recording;

@@ -9,6 +9,7 @@ use super::outcome::named_enum;
 /// A choice that the harness made, and the model did not.
 ///
 /// Decisions are exported whatever the content settings, so keep prompts and results out of them.
+/// Reasons and details are redacted unless all content is `full`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]

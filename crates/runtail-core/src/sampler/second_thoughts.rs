@@ -18,7 +18,7 @@ use crate::settings::Mode;
 use crate::summary::{Ending, Reader, SpanHead, Tally};
 
 /// A request to keep a run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Flag {
     /// Why, in a few fixed words, such as `thumbs down`.
@@ -69,6 +69,16 @@ impl Flag {
     /// The reason that the flag gives a run.
     pub fn to_reason(&self) -> Reason {
         Reason::new(Cause::Flagged, &self.reason)
+    }
+}
+
+/// The comment is left out, since it is often a customer's own words.
+impl std::fmt::Debug for Flag {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Flag")
+            .field("reason", &self.reason)
+            .field("score", &self.score)
+            .finish_non_exhaustive()
     }
 }
 

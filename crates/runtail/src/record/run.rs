@@ -221,9 +221,9 @@ impl Run {
 
     /// Records a choice that the harness made.
     pub fn decision(&self, decision: Decision) {
-        let mut attributes = Vec::new();
-        Mapping::write_decision(&decision, &mut attributes);
         let engine = &self.recorder().engine;
+        let (decision, mut attributes) = (engine.intake.rule.decision(decision), Vec::new());
+        Mapping::write_decision(&decision, &mut attributes);
         if engine.settings.decisions == DecisionsAs::Events
             && self.0.decisions.fetch_add(1, Ordering::Relaxed) < MAX_DECISION_EVENTS
         {
