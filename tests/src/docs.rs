@@ -7,6 +7,7 @@ macro_rules! pages {
 }
 
 pages! {
+    content: "docs/content.md",
     export: "docs/export.md",
     mappings: "docs/mappings.md",
     sampling: "docs/sampling.md",

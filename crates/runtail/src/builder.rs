@@ -17,6 +17,7 @@ use runtail_core::settings::Settings;
 use runtail_mapping::Mapping;
 
 use crate::engine::{Engine, Observer, Parts};
+use crate::store::StoreWriter;
 use crate::{Alarms, Destination, RunSummary, Runtail, SetupError, Verdict, config};
 
 type Change = Box<dyn FnOnce(&mut Settings) + Send>;
@@ -164,11 +165,13 @@ impl Builder {
         self.alarms.iter().try_for_each(Alarms::validate)?;
         let intake = Intake::new(&settings, Mapping::load(&settings.mapping)?, self.redaction)
             .map_err(SetupError::Redaction)?;
+        let store = StoreWriter::open(&settings.content)?;
         let courier = self.destination.unwrap_or_default().open(&env)?;
         Ok(Parts {
             settings,
             intake,
             courier,
+            store,
             embargo: None,
             source: Source::Processor,
             rule: self.rule,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use runtail::SpanFile;
 use runtail::settings::ContentLevel;
-use runtail_tests::{Attributes, Pipeline, Spans, read_span_file};
+use runtail::{Protocol, SpanFile};
+use runtail_tests::{Attributes, Pipeline, PipelineBuilder, Port, Spans, read_span_file};
 use tempfile::TempDir;
 
 use super::canaries::{self, DIALECTS, REMARK, SAID, TOOL, address, found};
@@ -78,22 +78,40 @@ fn no_canary_is_exported_and_the_facts_are() {
 }
 
 #[test]
-fn no_canary_reaches_a_span_file_or_the_journal() {
+fn no_canary_reaches_a_span_file() {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("spans.jsonl");
     let pipeline = Pipeline::builder()
         .destination(SpanFile::new(&file))
         .start();
-    // An open run has the journal hold on to all that came after its start.
-    let open = pipeline.agent("still-open").start();
-    runtail_tests::chat(&open);
     canaries::record(&pipeline);
     canaries::instrument(&pipeline);
-    pipeline.flush(Duration::from_secs(60)).unwrap();
-    //JOURNAL
-    assert_no_content(&text_in(pipeline.folder()));
+    pipeline.finish();
     assert!(read_span_file(&file).len() > DIALECTS.len());
     assert_no_content(&text_in(folder.path()));
+}
+
+#[test]
+fn no_canary_reaches_the_journal() {
+    let journal_in_an_outage = |pipeline: PipelineBuilder| {
+        let nobody = Port::reserve();
+        let pipeline = pipeline.destination(nobody.otlp(Protocol::Grpc)).start();
+        canaries::record(&pipeline);
+        canaries::instrument(&pipeline);
+        let undelivered = pipeline
+            .provider
+            .shutdown_with_timeout(Duration::from_millis(100));
+        assert_no_content(&format!(
+            "{:?} {:?}",
+            undelivered.unwrap_err(),
+            pipeline.stats()
+        ));
+        text_in(&pipeline.journal())
+    };
+    assert!(journal_in_an_outage(with_content(ContentLevel::Full)).contains(SAID));
+    let journal = journal_in_an_outage(Pipeline::builder());
+    assert!(journal.contains("execute_tool search") && journal.contains("ValueError"));
+    assert_no_content(&journal);
 }
 
 #[test]

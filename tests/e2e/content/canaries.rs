@@ -112,7 +112,11 @@ pub(super) fn record(pipeline: &Pipeline) -> (TraceId, String) {
     let trace_id = run.trace_id();
     run.fail(failure);
     show(&pipeline.flag(trace_id, flag));
-    show(&(&pipeline.runtail, pipeline.handle(), pipeline.stats()));
+    show(&(
+        &pipeline.runtail,
+        pipeline.runtail.handle(),
+        pipeline.stats(),
+    ));
     (trace_id, debug)
 }
 

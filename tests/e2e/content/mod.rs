@@ -35,6 +35,12 @@ fn with_store(dir: &Path) -> PipelineBuilder {
     with_content(ContentLevel::Full).configure(|settings| settings.content.store = Some(store))
 }
 
+/// Finishes, with more patience than a shutdown has for an unoptimised build on a busy machine.
+fn deliver(pipeline: Pipeline) -> Vec<Received> {
+    pipeline.flush(Duration::from_mins(10)).unwrap();
+    pipeline.finish()
+}
+
 fn ask(run: &Run, history: &[Message], answer: &Message) {
     let chat = run.chat("openai", "gpt-4o-mini").messages(history);
     chat.call_sync(|| Ok::<_, Failure>(Reply::new(answer.clone())))

@@ -14,7 +14,9 @@ use serde_json::value::RawValue;
 use tempfile::TempDir;
 
 use super::schema::Schema;
-use super::{REFERENCE, ask, content_of, files_in, steps, text_in, with_content, with_store};
+use super::{
+    REFERENCE, ask, content_of, deliver, files_in, steps, text_in, with_content, with_store,
+};
 
 fn airline() -> Vec<Trajectory> {
     load_airline(shared("data/trajectories/tau-airline-gpt-4o.jsonl")).unwrap()
@@ -32,8 +34,7 @@ fn export(pipeline: PipelineBuilder, runs: &[Trajectory]) -> Vec<Vec<Received>> 
     let pipeline = pipeline.start();
     let agent = pipeline.agent("agent");
     let ids: Vec<_> = runs.iter().map(|run| run.record(&agent)).collect();
-    pipeline.flush(std::time::Duration::from_mins(10)).unwrap();
-    let spans = pipeline.finish();
+    let spans = deliver(pipeline);
     ids.into_iter().map(|id| spans.of_trace(id)).collect()
 }
 
@@ -331,7 +332,7 @@ fn histories_that_are_edited_and_pruned_are_rebuilt() {
                 });
             })
         });
-        let spans = pipeline.finish();
+        let spans = deliver(pipeline);
         for (trace_id, (name, edit)) in runs.into_iter().zip(EDITS) {
             let spans = spans.of_trace(trace_id);
             let mut steps = steps(&spans).into_iter();
@@ -459,7 +460,7 @@ fn a_value_too_large_for_the_receiver_is_stored_or_else_shortened() {
             );
             runtail_tests::tool(run, "search", "{}");
         });
-        pipeline.finish();
+        deliver(pipeline);
         let spans = sink.spans();
         assert_eq!(spans.len(), 3);
         let chat = spans.only("chat");

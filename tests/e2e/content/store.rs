@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use super::canaries::{self, found};
 use super::rebuilt::{EDITS, converse};
 use super::{
-    REFERENCE, ask, content_of, exported, files_in, resolve, steps, text_in, with_content,
+    REFERENCE, ask, content_of, deliver, exported, files_in, resolve, steps, text_in, with_content,
     with_store,
 };
 
@@ -71,6 +71,7 @@ fn spans_carry_references_and_the_store_has_all_that_they_would_have_held() {
             canaries::record(&pipeline);
             canaries::instrument(&pipeline);
             let mut spans = pipeline.finish();
+            spans.retain(|span| span.name != "runtail.verdict");
             spans.sort_by_key(|span| span.start_time_unix_nano);
             spans
         });
@@ -130,7 +131,7 @@ fn each_message_and_result_is_written_once_by_any_number_of_writers() {
                 &Message::assistant("Found."),
             );
         });
-        let spans = pipeline.finish();
+        let spans = deliver(pipeline);
         steps(&spans)
             .into_iter()
             .map(|span| content_of(span, Some(&StoreReader::new(dir.path(), None))))
@@ -175,31 +176,30 @@ fn instrument(pipeline: &Pipeline, form: usize, context: &[Message]) {
 
 #[test]
 fn the_store_grows_with_distinct_text_and_not_with_the_square_of_the_steps() {
-    let ours = EDITS.map(|edit| (edit, None));
+    let ours = [EDITS[0], EDITS[1], EDITS[2]].map(|edit| (edit, None));
     let theirs = [
         (EDITS[1], Some(0)),
         (EDITS[2], Some(1)),
         (EDITS[0], Some(2)),
     ];
     for ((name, edit), form) in ours.into_iter().chain(theirs) {
-        let dir = TempDir::new().unwrap();
-        let pipeline = with_store(dir.path()).start();
-        let (mut step, mut sizes) = (0, Vec::new());
-        converse(200, edit, |context, reply| {
-            completed_run(&pipeline.agent(name), |run| match form {
-                Some(form) => instrument(&pipeline, form, context),
-                None => ask(run, context, reply),
+        let [short, long] = [40, 160].map(|steps| {
+            let dir = TempDir::new().unwrap();
+            let pipeline = with_store(dir.path()).start();
+            completed_run(&pipeline.agent(name), |run| {
+                converse(steps, edit, |context, reply| match form {
+                    Some(form) => instrument(&pipeline, form, context),
+                    None => ask(run, context, reply),
+                });
             });
-            step += 1;
-            if step == 50 || step == 200 {
-                pipeline.flush(Duration::from_secs(60)).unwrap();
-                sizes.push(text_in(dir.path()).len());
-            }
+            deliver(pipeline);
+            let stored = text_in(dir.path());
+            assert_eq!(stored.matches("answer 30 ").count(), 1);
+            stored.len()
         });
-        println!("{name}, form {form:?}: {sizes:?} bytes after 50 and 200 steps");
-        // A list of references at every step would make it more than 11 times as large.
-        assert!(sizes[1] < 8 * sizes[0], "{name}, form {form:?}");
-        assert_eq!(text_in(dir.path()).matches("answer 170 ").count(), 1);
+        println!("{name}, form {form:?}: {short} bytes after 40 steps, {long} after 160");
+        // The square of the steps is 16 times as large.
+        assert!(long < 8 * short, "{name}, form {form:?}");
     }
 }
 
@@ -399,13 +399,6 @@ fn record_sample(pipeline: PipelineBuilder) -> Vec<Received> {
 #[test]
 fn a_store_written_by_the_first_release_is_read() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/content-store");
-    //GEN
-    if std::env::var_os("GEN").is_some() {
-        record_sample(
-            with_store(&sample).destination(runtail::SpanFile::new(sample.join("spans.jsonl"))),
-        );
-    }
-    //END
     let (store, stored) = (
         StoreReader::new(&sample, None),
         read_span_file(sample.join("spans.jsonl")),

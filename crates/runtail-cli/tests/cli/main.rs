@@ -1,6 +1,7 @@
 //! The `runtail` binary, run as a user runs it.
 
 mod demo;
+mod content;
 mod frame;
 mod harness;
 mod input;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Outcome, Sandbox};
 
-fn data(path: &str) -> PathBuf {
+pub(crate) fn data(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../../../shared/data")
         .join(path)
@@ -18,7 +18,7 @@ fn run(line: &str, file: &Path) -> Outcome {
 }
 
 /// Each capture's name, and what the scripted model served in each of its runs.
-fn captures() -> Vec<(String, Vec<Value>)> {
+pub(crate) fn captures() -> Vec<(String, Vec<Value>)> {
     let mut captures = Vec::new();
     for entry in fs::read_dir(data("captures")).unwrap() {
         let entry = entry.unwrap();

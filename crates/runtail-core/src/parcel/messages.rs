@@ -9,7 +9,7 @@ use runtail_mapping::{Content, Media, Message, Part, Role, ToolCall, ToolDefinit
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::fold_list;
-use super::records::{CONVERSATION, MESSAGE};
+use super::records::{CONVERSATION, MESSAGE, make_room};
 use crate::otlp::wire::{self, Fields, Payload};
 
 /// The messages of a recorded span. They travel beside it, and become attributes only if it is exported.
@@ -93,7 +93,12 @@ impl MessageTable {
                 }
                 Some(number) => number,
                 None => {
-                    put_message(out, next, |out| encode(out, exportable(message)));
+                    let message = exportable(message);
+                    make_room(
+                        out,
+                        message.text_len() + FRAMING * message.parts().len().max(1),
+                    );
+                    put_message(out, next, |out| encode(out, message));
                     self.numbers.insert(digest as u32, next as u32);
                     next
                 }
@@ -116,6 +121,7 @@ impl MessageTable {
         let Ok(runs) = fold_list(runs, |group| {
             Ok::<_, Infallible>((self.number_of_group(out, &group), 1))
         });
+        make_room(out, FRAMING + 8 * runs.len());
         wire::put_message(out, CONVERSATION, |out| {
             tools.inspect(|&number| wire::put_varint(out, TOOLS, number));
             output.inspect(|&number| wire::put_varint(out, OUTPUT, number));
@@ -159,6 +165,9 @@ const OTHER: u32 = 12;
 /// In place of a message, runs of earlier numbers.
 const GROUP: u32 = 13;
 
+/// Ample for what a record or a part takes beside its text.
+const FRAMING: usize = 256;
+
 /// Damaged records could claim any number of messages, or groups within groups without end.
 const MAX_CONTEXT: usize = 1 << 20;
 const MAX_GROUP_DEPTH: u32 = 16;
@@ -172,6 +181,7 @@ fn put_runs(out: &mut Vec<u8>, runs: &[(u64, u64)]) {
 }
 
 fn put_message(out: &mut Vec<u8>, number: usize, body: impl FnOnce(&mut Vec<u8>)) {
+    make_room(out, FRAMING);
     wire::put_message(out, MESSAGE, |out| {
         wire::put_varint(out, NUMBER, number as u64);
         body(out);

@@ -43,6 +43,15 @@ impl SpanRecord<'_> {
     }
 }
 
+/// Makes room for `needed` more bytes. Past a point, doubling would leave too much of the memory limit empty.
+#[inline]
+pub(crate) fn make_room(records: &mut Vec<u8>, needed: usize) {
+    const DOUBLES_UP_TO: usize = 64 << 10;
+    if records.capacity() - records.len() < needed && records.len() > DOUBLES_UP_TO {
+        records.reserve_exact(needed + records.len() / 8);
+    }
+}
+
 /// Each record, with all of its bytes.
 pub(crate) fn read(records: &[u8]) -> impl Iterator<Item = (Record<'_>, &[u8])> {
     let mut fields = Fields::new(records);
@@ -110,7 +119,6 @@ impl Origins {
 }
 
 /// A copy of the records with each span as `change` leaves it, and without messages unless `keep_messages`.
-
 pub(crate) fn rewrite(
     records: &[u8],
     keep_messages: bool,

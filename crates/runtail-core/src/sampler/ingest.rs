@@ -11,7 +11,7 @@ use super::{Sampler, Source};
 use crate::content::without_error_text;
 use crate::intake::Arrival;
 use crate::otlp::{FLAG_SAMPLED, Origin, SpanView, SpanWriter};
-use crate::parcel::records::SpanRecord;
+use crate::parcel::records::{self, SpanRecord};
 use crate::policy::{Cause, Randomness, Reason};
 use crate::settings::Mode;
 use crate::summary::{SpanHead, Tally};
@@ -393,14 +393,7 @@ impl Trace {
 impl Lot {
     #[inline]
     pub(super) fn push(&mut self, span: SpanRecord<'_>, appended: &[u8], now: u64) {
-        // Past a point, doubling would leave too much of the memory limit empty.
-        const DOUBLES_UP_TO: usize = 64 << 10;
-        let needed = span.bytes.len() + appended.len() + 16;
-        if self.records.capacity() - self.records.len() < needed
-            && self.records.len() > DOUBLES_UP_TO
-        {
-            self.records.reserve_exact(needed + self.records.len() / 8);
-        }
+        records::make_room(&mut self.records, span.bytes.len() + appended.len() + 16);
         if self.spans == 0 {
             self.since = now;
         }

@@ -6,13 +6,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use runtail_core::otlp::Batch;
-use runtail_core::parcel::{Inline, Parcel, Unpacker};
+use runtail_core::parcel::{Parcel, Unpacker};
 use runtail_core::sampler::Loss;
 
 use super::Engine;
 use super::supply::{Debt, Supply};
 use crate::export::{Courier, Delivery, Setback};
 use crate::log;
+use crate::store::StoreWriter;
 
 /// How long a parcel may wait for others to share its request.
 const GATHER: Duration = Duration::from_millis(250);
@@ -44,16 +45,18 @@ pub(super) struct Status {
 struct Exporter<'a> {
     engine: &'a Engine,
     courier: Courier,
+    store: Option<StoreWriter>,
     /// The parcel that the last request ended within.
     current: Option<(Arc<Parcel>, Unpacker, Debt)>,
     supply: Supply,
     warned_of_rejection: bool,
 }
 
-pub(super) fn run(engine: &Engine, courier: Courier) {
+pub(super) fn run(engine: &Engine, courier: Courier, store: Option<StoreWriter>) {
     let mut exporter = Exporter {
         engine,
         courier,
+        store,
         current: None,
         supply: Supply::default(),
         warned_of_rejection: false,
@@ -73,6 +76,7 @@ pub(super) fn run(engine: &Engine, courier: Courier) {
     }
     // Its outbox files are free for others before the destination's shutdown, which can be slow.
     (exporter.current, exporter.supply) = (None, Supply::default());
+    drop(exporter.store.take());
     let problem = exporter.courier.shutdown().err();
     exporter.announce(|status| (status.ended, status.flush_problem) = (true, problem));
 }
@@ -108,13 +112,29 @@ impl Exporter<'_> {
             else {
                 break;
             };
-            if unpacker.fill(&parcel, mapping, &mut Inline, &mut batch, limit) {
+            if unpacker.fill(&parcel, mapping, &mut self.store, &mut batch, limit) {
                 self.supply.note_packed(debt);
             } else {
                 self.current = Some((parcel, unpacker, debt));
             }
         }
+        self.account_for_store();
         batch
+    }
+
+    fn account_for_store(&mut self) {
+        let Some((spans, error)) = self.store.as_mut().and_then(StoreWriter::take_failures) else {
+            return;
+        };
+        let mut sampler = self.engine.sampler.lock();
+        let is_first = sampler.counters.spans_not_stored == 0;
+        sampler.counters.spans_not_stored += spans;
+        drop(sampler);
+        if is_first {
+            log::warn(format_args!(
+                "cannot write to the content store, so content.store.fallback applies until that works again: {error}"
+            ));
+        }
     }
 
     fn next_parcel(&mut self) -> Option<(Arc<Parcel>, Unpacker, Debt)> {

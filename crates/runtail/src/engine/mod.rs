@@ -40,6 +40,7 @@ pub use stats::Stats;
 use crate::export::Courier;
 use crate::journal::Journal;
 use crate::metrics::{self, Metrics};
+use crate::store::StoreWriter;
 use crate::{Alarms, ExportError, Undelivered};
 
 /// Is told of each run that is over.
@@ -56,6 +57,7 @@ pub(crate) struct Parts {
     pub(crate) settings: Settings,
     pub(crate) intake: Intake,
     pub(crate) courier: Courier,
+    pub(crate) store: Option<StoreWriter>,
     /// Why nothing may be sent, if parcels are only to be left in the journal.
     pub(crate) embargo: Option<String>,
     pub(crate) source: Source,
@@ -130,6 +132,7 @@ impl Engine {
             settings,
             intake,
             courier,
+            mut store,
             embargo,
             source,
             rule,
@@ -140,6 +143,8 @@ impl Engine {
         if settings.log_runs {
             observers.push(Box::new(metrics::log_run));
         }
+        let sweeping = store.iter_mut().try_for_each(StoreWriter::keep_sweeping);
+        sweeping.map_err(ExportError::Thread)?;
         let now = unix_nanos(SystemTime::now());
         let engine = Arc::new_cyclic(|engine| Self {
             metrics: meter_provider
@@ -190,7 +195,7 @@ impl Engine {
             .start("runtail", move || for_time.keep_time());
         let started = started.and_then(|()| {
             engine.exporter.start("runtail-export", move || {
-                exporting::run(&for_export, courier)
+                exporting::run(&for_export, courier, store)
             })
         });
         started
