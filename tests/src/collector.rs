@@ -18,6 +18,8 @@ pub struct Collector {
     folder: TempDir,
     grpc: Port,
     http: Port,
+    /// A configuration file that its own is laid over.
+    base: Option<PathBuf>,
     process: Option<Child>,
 }
 
@@ -37,7 +39,17 @@ impl Collector {
 
     /// Starts one after `edit` has changed its configuration.
     pub fn configured(edit: impl FnOnce(&mut Value)) -> Self {
+        Self::launch(None, edit)
+    }
+
+    /// As [`configured`](Self::configured), over a configuration file whose ports and output it replaces.
+    pub fn extending(file: &Path, edit: impl FnOnce(&mut Value)) -> Self {
+        Self::launch(Some(file.into()), edit)
+    }
+
+    fn launch(base: Option<PathBuf>, edit: impl FnOnce(&mut Value)) -> Self {
         let mut collector = Self {
+            base,
             folder: TempDir::new().expect("a folder"),
             grpc: Port::reserve(),
             http: Port::reserve(),
@@ -118,6 +130,11 @@ impl Collector {
         self.stop();
         let log = self.folder.path().join("collector.log");
         let process = Command::new(binary())
+            .args(
+                self.base
+                    .iter()
+                    .map(|file| format!("--config=file:{}", file.display())),
+            )
             .args(["--config", "file:config.yaml"])
             .current_dir(self.folder.path())
             .env_clear()

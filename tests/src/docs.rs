@@ -11,4 +11,5 @@ pages! {
     export: "docs/export.md",
     mappings: "docs/mappings.md",
     sampling: "docs/sampling.md",
+    metrics: "docs/metrics.md",
 }
