@@ -28,6 +28,29 @@ pub(crate) enum Detail {
 }
 
 /// A line of the tree.
+pub(crate) struct Line {
+    pub(crate) kind: Kind,
+    pub(crate) label: String,
+    /// From the start of the run.
+    pub(crate) at: Duration,
+    /// Only a span takes time.
+    pub(crate) took: Option<Duration>,
+    pub(crate) failed: bool,
+    pub(crate) notes: Notes,
+    pub(crate) depth: usize,
+    is_last: bool,
+}
+
+/// What a [`Line`] stands for. Steps and tool calls have their numbers.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Agent,
+    Step(usize),
+    Tool(usize),
+    Decision,
+    Other,
+}
+
 struct Node<'a> {
     what: What<'a>,
     start: u64,
@@ -95,6 +118,30 @@ impl Run<'_> {
 
     /// Writes the spans, each below its parent and in order of their start.
     pub(crate) fn write_tree(&self, detail: Detail, out: &mut impl Write) -> io::Result<()> {
+        let (lines, hidden) = self.tree(detail);
+        let mut table = Table::new(&[("AT", Right), ("TOOK", Right), ("SPAN", Left), ("", Left)]);
+        let mut rails = Vec::new();
+        for line in lines {
+            rails.truncate(line.depth);
+            let above = rails.iter().skip(1).take(MAX_INDENT).copied();
+            let branch = (line.depth > 0).then_some(if line.is_last { "└─ " } else { "├─ " });
+            let indent = above.chain(branch).collect();
+            rails.push(if line.is_last { "   " } else { "│  " });
+            table.push(line.cells(indent));
+        }
+        table.write(out)?;
+        if hidden > 0 {
+            let note = format!(
+                "and {}, which `runtail show --all` lists",
+                counted(hidden as u64, "other span")
+            );
+            writeln!(out, "{}", paint(DIM, &note))?;
+        }
+        Ok(())
+    }
+
+    /// The lines of the tree from top to bottom, and how many spans have none.
+    pub(crate) fn tree(&self, detail: Detail) -> (Vec<Line>, usize) {
         let calls = self.calls();
         let nodes = self.nodes(&calls);
         let shown = shown(&nodes, detail);
@@ -105,38 +152,20 @@ impl Run<'_> {
         for &index in &order {
             children.entry(nodes[index].parent).or_default().push(index);
         }
-
-        let mut table = Table::new(&[("AT", Right), ("TOOK", Right), ("SPAN", Left), ("", Left)]);
         let roots = children.remove(&None).unwrap_or_default();
         let mut stack: Vec<_> = roots.into_iter().map(|root| (root, 0, true)).collect();
-        let mut rails = Vec::new();
+        let mut lines = Vec::new();
         while let Some((index, depth, is_last)) = stack.pop() {
-            rails.truncate(depth);
-            let above = rails.iter().skip(1).take(MAX_INDENT).copied();
-            let branch = (depth > 0).then_some(if is_last { "└─ " } else { "├─ " });
-            table.push(self.cells(&nodes[index], above.chain(branch).collect(), &calls));
-            rails.push(if is_last { "   " } else { "│  " });
-            let below = children
-                .remove(&Some(index))
-                .unwrap_or_default()
-                .into_iter()
-                .enumerate();
+            lines.push(Line {
+                depth,
+                is_last,
+                ..self.line(&nodes[index], &calls)
+            });
+            let below = children.remove(&Some(index)).unwrap_or_default();
+            let below = below.into_iter().enumerate();
             stack.extend(below.map(|(nth, child)| (child, depth + 1, nth == 0)));
         }
-        table.write(out)?;
-        let hidden = nodes
-            .iter()
-            .zip(&shown)
-            .filter(|&(_, shown)| !shown)
-            .count();
-        if hidden > 0 {
-            let note = format!(
-                "and {}, which `runtail show --all` lists",
-                counted(hidden as u64, "other span")
-            );
-            writeln!(out, "{}", paint(DIM, &note))?;
-        }
-        Ok(())
+        (lines, nodes.len() - order.len())
     }
 
     /// The spans first, at their own indexes, then what hangs from them. Parents form no cycle.
@@ -182,33 +211,53 @@ impl Run<'_> {
         nodes
     }
 
-    fn cells(&self, node: &Node<'_>, indent: String, calls: &Calls<'_>) -> Cells {
-        let since =
-            |from: u64, to: u64| units::duration(Duration::from_nanos(to.saturating_sub(from)));
-        let (took, (style, label), notes) = match &node.what {
+    fn line(&self, node: &Node<'_>, calls: &Calls<'_>) -> Line {
+        let since = |from: u64, to: u64| Duration::from_nanos(to.saturating_sub(from));
+        let (took, (kind, label), notes) = match &node.what {
             What::Span(span) => (
-                since(span.view.start, span.view.end),
+                Some(since(span.view.start, span.view.end)),
                 label(span, calls),
                 span_notes(span, calls),
             ),
             What::Decision(decision) => (
-                String::new(),
-                (ACCENT, format!("◆ {}", decision.kind())),
-                vec![(PLAIN, describe(decision))],
+                None,
+                (Kind::Decision, format!("◆ {}", decision.kind())),
+                vec![(PLAIN, describe_decision(decision))],
             ),
             What::Asked(number, tool) => (
-                String::new(),
-                (PLAIN, format!("tool {number}: {}", tool.name())),
-                repeat_notes(tool).collect(),
+                None,
+                (Kind::Tool(*number), format!("tool {number}: {}", tool.name())),
+                repeat_notes(tool).map(|note| (ODD, note)).collect(),
             ),
         };
-        let notes = notes
-            .into_iter()
+        Line {
+            kind,
+            label,
+            at: since(self.summary.start, node.start),
+            took,
+            failed: matches!(node.what, What::Span(span) if span.facts.failed),
+            notes,
+            depth: 0,
+            is_last: true,
+        }
+    }
+}
+
+impl Line {
+    fn cells(self, indent: String) -> Cells {
+        let style = match self.kind {
+            _ if self.failed => BAD,
+            Kind::Agent => BOLD,
+            Kind::Step(_) | Kind::Tool(_) => PLAIN,
+            Kind::Decision => ACCENT,
+            Kind::Other => DIM,
+        };
+        let notes = (self.notes.into_iter())
             .flat_map(|(style, note)| [(PLAIN, ", ".into()), (style, shorten(&note, 120))]);
         Cells::default()
-            .add_styled(DIM, since(self.summary.start, node.start))
-            .add(took)
-            .add_parts([(DIM, indent), (style, shorten(&label, 48))])
+            .add_styled(DIM, units::duration(self.at))
+            .add(self.took.map(units::duration).unwrap_or_default())
+            .add_parts([(DIM, indent), (style, shorten(&self.label, 48))])
             .add_parts(notes.skip(1))
     }
 }
@@ -245,31 +294,23 @@ fn shown(nodes: &[Node<'_>], detail: Detail) -> Vec<bool> {
 }
 
 /// Calls are named alike in every dialect. A span that only wraps one keeps its own name.
-fn label(span: &RunSpan<'_>, calls: &Calls<'_>) -> (Style, String) {
+fn label(span: &RunSpan<'_>, calls: &Calls<'_>) -> (Kind, String) {
     let (id, name) = (span.view.span_id, span.view.name());
     let tool = calls.tools.get(&id).and_then(|tools| tools.first());
-    let (style, label) = match (calls.steps.get(&id), tool, &span.facts.agent) {
-        (Some((number, step)), ..) => (
-            PLAIN,
-            format!(
-                "step {number}: {}",
-                step.served_model().or(step.request_model()).unwrap_or(name)
-            ),
-        ),
-        (_, Some((number, tool)), _) => (
-            PLAIN,
-            format!(
-                "tool {number}: {}",
-                Some(tool.name())
-                    .filter(|own| !own.is_empty())
-                    .unwrap_or(name)
-            ),
-        ),
-        (.., Some(agent)) if span.facts.role == SpanRole::Agent => (BOLD, format!("agent {agent}")),
-        _ if span.facts.role == SpanRole::Agent => (BOLD, name.into()),
-        _ => (DIM, name.into()),
-    };
-    (if span.facts.failed { BAD } else { style }, label)
+    let is_agent = span.facts.role == SpanRole::Agent;
+    match (calls.steps.get(&id), tool, &span.facts.agent) {
+        (Some(&(number, step)), ..) => {
+            let model = step.served_model().or(step.request_model()).unwrap_or(name);
+            (Kind::Step(number), format!("step {number}: {model}"))
+        }
+        (_, Some(&(number, tool)), _) => {
+            let own = Some(tool.name()).filter(|own| !own.is_empty());
+            (Kind::Tool(number), format!("tool {number}: {}", own.unwrap_or(name)))
+        }
+        (.., Some(agent)) if is_agent => (Kind::Agent, format!("agent {agent}")),
+        _ if is_agent => (Kind::Agent, name.into()),
+        _ => (Kind::Other, name.into()),
+    }
 }
 
 fn span_notes(RunSpan { view, facts, .. }: &RunSpan<'_>, calls: &Calls<'_>) -> Notes {
@@ -279,7 +320,7 @@ fn span_notes(RunSpan { view, facts, .. }: &RunSpan<'_>, calls: &Calls<'_>) -> N
         notes = step_notes(step);
         failed |= step.failed;
     } else if let Some([(_, tool)]) = calls.tools.get(&view.span_id).map(Vec::as_slice) {
-        notes.extend(repeat_notes(tool));
+        notes.extend(repeat_notes(tool).map(|note| (ODD, note)));
         failed |= tool.failed;
     }
     notes.extend(
@@ -339,15 +380,17 @@ fn step_notes(step: &Step) -> Notes {
         .collect()
 }
 
-fn repeat_notes(tool: &ToolUse) -> impl Iterator<Item = (Style, String)> {
+/// Which call this one repeats, and whether it got the same result.
+pub(crate) fn repeat_notes(tool: &ToolUse) -> impl Iterator<Item = String> {
     let repeat = tool
         .repeat_of
         .map(|first| format!("repeats tool {}", first + 1));
     let same = tool.same_result.then(|| "same result".into());
-    repeat.into_iter().chain(same).map(|note| (ODD, note))
+    repeat.into_iter().chain(same)
 }
 
-fn describe(decision: &Decision) -> String {
+/// A decision's details in a few words.
+pub(crate) fn describe_decision(decision: &Decision) -> String {
     match decision {
         Decision::ContextPruned {
             removed,
