@@ -3,14 +3,18 @@
 mod completions;
 mod content;
 mod demo;
+mod diff;
 mod input;
 mod meters;
 mod out_file;
+mod report;
 mod run;
 mod runs;
 mod sample;
 mod show;
 mod span_lines;
+mod stats;
+mod steps;
 mod table;
 mod terminal;
 mod translate;
@@ -66,6 +70,9 @@ enum Command {
     Demo(demo::Args),
     Runs(runs::Args),
     Show(show::Args),
+    Diff(diff::Args),
+    Stats(stats::Args),
+    Report(report::Args),
     Sample(sample::Args),
     Translate(translate::Args),
     Completions(completions::Args),
@@ -77,6 +84,9 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Demo(args) => demo::run(&args, &global),
         Command::Runs(args) => runs::run(&args, &global),
         Command::Show(args) => show::run(&args, &global),
+        Command::Diff(args) => diff::run(&args, &global),
+        Command::Stats(args) => stats::run(&args, &global),
+        Command::Report(args) => report::run(&args, &global),
         Command::Sample(args) => sample::run(&args, &global),
         Command::Translate(args) => translate::run(&args, &global),
         Command::Completions(args) => completions::run(&args),

@@ -50,7 +50,11 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     let (step, mut out) = (step.transpose()?, terminal::stdout());
     run.write_heading(&mut out)?;
     if let Some(step) = step {
-        let length = if args.full { Length::Full } else { Length::Short };
+        let length = if args.full {
+            Length::Full
+        } else {
+            Length::Short
+        };
         step.write(steps.len(), length, &mut out)?;
     } else {
         writeln!(out)?;

@@ -78,16 +78,28 @@ pub(super) fn signature(step: &Step, with_arguments: bool) -> impl std::hash::Ha
 pub(super) fn between(a: &Step, b: &Step, with_arguments: bool) -> Vec<Difference> {
     let mut found = Vec::new();
     let mut note = |aspect, pair: Option<[String; 2]>| {
-        found.extend(pair.filter(|[a, b]| a != b).map(|[a, b]| Difference { aspect, a, b }));
+        found.extend(
+            pair.filter(|[a, b]| a != b)
+                .map(|[a, b]| Difference { aspect, a, b }),
+        );
     };
     let both = [a, b];
     let both_have = |has: fn(&Step) -> bool| has(a) && has(b);
     let served = both_have(|step| !step.facts.failed);
-    note(Aspect::Model, served.then(|| both.map(|step| step.model().into())));
+    note(
+        Aspect::Model,
+        served.then(|| both.map(|step| step.model().into())),
+    );
     let offered = both_have(|step| !step.offered.is_empty());
-    note(Aspect::Tools, offered.then(|| [only_offered(a, b), only_offered(b, a)]));
+    note(
+        Aspect::Tools,
+        offered.then(|| [only_offered(a, b), only_offered(b, a)]),
+    );
     let has_context = both_have(|step| !step.context.is_empty());
-    note(Aspect::Context, has_context.then(|| first_other_message(a, b)).flatten());
+    note(
+        Aspect::Context,
+        has_context.then(|| first_other_message(a, b)).flatten(),
+    );
     if signature(a, with_arguments) != signature(b, with_arguments) {
         note(Aspect::Choice, Some(both.map(choice)));
     } else {
@@ -120,7 +132,11 @@ fn first_other_message(a: &Step, b: &Step) -> Option<[String; 2]> {
             Part::ToolCall(call) => format!("[calls {}]", call.name).into(),
             _ => describe_part(part).1,
         });
-        format!("{}: {}", message.role(), parts.collect::<Vec<_>>().join(" "))
+        format!(
+            "{}: {}",
+            message.role(),
+            parts.collect::<Vec<_>>().join(" ")
+        )
     };
     (0..a.context.len().max(b.context.len())).find_map(|at| {
         let messages = [a, b].map(|step| step.context.get(at));

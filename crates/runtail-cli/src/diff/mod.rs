@@ -11,6 +11,7 @@ use serde_json::json;
 use similar::Algorithm;
 
 use self::difference::{Aspect, Difference};
+use crate::Global;
 use crate::content::Contents;
 use crate::input::Inputs;
 use crate::run::{self, IdPrefix, Run};
@@ -18,7 +19,6 @@ use crate::steps::{self, Step};
 use crate::table::Align::{Left, Right};
 use crate::table::{Cells, Table};
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, ODD, PLAIN, paint, shorten};
-use crate::Global;
 
 /// Align two runs, and show the first step where they part
 #[derive(clap::Args)]
@@ -163,7 +163,8 @@ fn align([a, b]: &[Vec<Step>; 2], with_arguments: bool) -> Vec<Pair<'_>> {
         steps.iter().map(signature).collect()
     };
     let mut pairs = Vec::new();
-    for operation in similar::capture_diff_slices(Algorithm::Myers, &signatures(a), &signatures(b)) {
+    for operation in similar::capture_diff_slices(Algorithm::Myers, &signatures(a), &signatures(b))
+    {
         let (a, b) = (&a[operation.old_range()], &b[operation.new_range()]);
         let places = 0..a.len().max(b.len());
         pairs.extend(places.map(|at| Pair::new([a.get(at), b.get(at)], with_arguments)));
@@ -183,7 +184,9 @@ fn write_parting(
     writeln!(out, "{}", paint(BOLD, &title))?;
     if parting.differences.is_empty() {
         let step = |steps: &Vec<Step>| steps.get(parting.step - 1).map(difference::choice);
-        let [a, b] = steps.each_ref().map(|it| step(it).unwrap_or("has ended".into()));
+        let [a, b] = steps
+            .each_ref()
+            .map(|it| step(it).unwrap_or("has ended".into()));
         write_sides("only one run goes on", &a, &b, out)?;
     }
     for Difference { aspect, a, b } in parting.differences.iter().copied() {
@@ -217,7 +220,13 @@ fn write_sides(title: &str, a: &str, b: &str, out: &mut impl Write) -> io::Resul
 }
 
 fn write_alignment(pairs: &[Pair<'_>], out: &mut impl Write) -> io::Result<()> {
-    let mut table = Table::new(&[("", Right), ("A", Left), ("", Left), ("", Right), ("B", Left)]);
+    let mut table = Table::new(&[
+        ("", Right),
+        ("A", Left),
+        ("", Left),
+        ("", Right),
+        ("B", Left),
+    ]);
     for pair in pairs {
         let has = |aspect| pair.differences.iter().any(|it| it.aspect == aspect);
         let (style, mark) = match pair.steps {
@@ -230,8 +239,11 @@ fn write_alignment(pairs: &[Pair<'_>], out: &mut impl Write) -> io::Result<()> {
         let side = |row: Cells, step: Option<&Step>| {
             let choice = step.map(difference::choice).unwrap_or_default();
             let words: Vec<_> = choice.split_whitespace().take(50).collect();
-            row.add_styled(DIM, step.map(|it| it.number.to_string()).unwrap_or_default())
-                .add_styled(style, shorten(&words.join(" "), 52))
+            row.add_styled(
+                DIM,
+                step.map(|it| it.number.to_string()).unwrap_or_default(),
+            )
+            .add_styled(style, shorten(&words.join(" "), 52))
         };
         let row = side(Cells::default(), pair.steps[0]).add_styled(style, mark);
         table.push(side(row, pair.steps[1]));

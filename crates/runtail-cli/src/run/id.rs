@@ -46,6 +46,11 @@ impl IdPrefix {
         id >> (128 - 4 * self.digits) == self.value || (self.digits >= 12 && id == self.value)
     }
 
+    /// Why a trace that was found is of no use.
+    pub(crate) fn names_no_run(&self) -> String {
+        format!("trace {self} has no agent, model call or tool call")
+    }
+
     /// The one trace that each of `ids` names, from one pass over the input.
     pub(crate) fn find<const N: usize>(ids: [&Self; N], inputs: &Inputs) -> Result<[Trace; N]> {
         let spool = Spool::read(inputs, |trace| ids.iter().any(|id| id.matches(trace)))?;

@@ -19,9 +19,9 @@ use runtail_mapping::{Facts, Mapping, SpanSource};
 
 pub(crate) use self::filter::Filter;
 pub(crate) use self::id::IdPrefix;
-pub(crate) use self::row::{Row, id_digits, without_noise};
+pub(crate) use self::row::{Row, id_digits, oddities, style_of, without_noise};
 pub(crate) use self::sampling::Sampling;
-pub(crate) use self::tree::Detail;
+pub(crate) use self::tree::{Detail, Kind, Line, describe_decision, repeat_notes};
 use crate::input::{Inputs, Spool, Trace};
 use crate::{terminal, units};
 

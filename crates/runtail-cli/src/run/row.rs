@@ -147,7 +147,7 @@ impl Row<'_> {
 }
 
 /// What went wrong in a run, in a few words each.
-pub(super) fn oddities(run: &RunSummary) -> Vec<String> {
+pub(crate) fn oddities(run: &RunSummary) -> Vec<String> {
     let word = |applies: bool, word: &str| applies.then(|| word.to_owned());
     let some = |number, noun| (number > 0).then(|| units::counted(number, noun));
     let all = [
@@ -167,7 +167,7 @@ pub(super) fn oddities(run: &RunSummary) -> Vec<String> {
     all.into_iter().flatten().collect()
 }
 
-pub(super) fn style_of(termination: Termination) -> Style {
+pub(crate) fn style_of(termination: Termination) -> Style {
     match termination {
         Termination::Completed => GOOD,
         _ if termination.is_failure() => BAD,

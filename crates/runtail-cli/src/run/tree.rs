@@ -124,7 +124,8 @@ impl Run<'_> {
         for line in lines {
             rails.truncate(line.depth);
             let above = rails.iter().skip(1).take(MAX_INDENT).copied();
-            let branch = (line.depth > 0).then_some(if line.is_last { "└─ " } else { "├─ " });
+            let branch =
+                (line.depth > 0).then_some(if line.is_last { "└─ " } else { "├─ " });
             let indent = above.chain(branch).collect();
             rails.push(if line.is_last { "   " } else { "│  " });
             table.push(line.cells(indent));
@@ -226,7 +227,10 @@ impl Run<'_> {
             ),
             What::Asked(number, tool) => (
                 None,
-                (Kind::Tool(*number), format!("tool {number}: {}", tool.name())),
+                (
+                    Kind::Tool(*number),
+                    format!("tool {number}: {}", tool.name()),
+                ),
                 repeat_notes(tool).map(|note| (ODD, note)).collect(),
             ),
         };
@@ -305,7 +309,10 @@ fn label(span: &RunSpan<'_>, calls: &Calls<'_>) -> (Kind, String) {
         }
         (_, Some(&(number, tool)), _) => {
             let own = Some(tool.name()).filter(|own| !own.is_empty());
-            (Kind::Tool(number), format!("tool {number}: {}", own.unwrap_or(name)))
+            (
+                Kind::Tool(number),
+                format!("tool {number}: {}", own.unwrap_or(name)),
+            )
         }
         (.., Some(agent)) if is_agent => (Kind::Agent, format!("agent {agent}")),
         _ if is_agent => (Kind::Agent, name.into()),

@@ -152,7 +152,11 @@ impl Aggregate {
                 "Figures are estimates: {} picked by chance {} for those that were dropped, \
                  making about {} runs in all (±{} at 95% confidence).",
                 counted(self.representatives, "run"),
-                if self.representatives == 1 { "stands" } else { "stand" },
+                if self.representatives == 1 {
+                    "stands"
+                } else {
+                    "stand"
+                },
                 count(self.runs.round() as u64),
                 count((1.96 * self.variance.sqrt()).round() as u64),
             )
@@ -165,7 +169,10 @@ impl Aggregate {
             let runs = counted(self.unpriced, "run");
             format!("Costs leave out {runs} whose cost is unknown.")
         });
-        [estimate, weightless, unpriced].into_iter().flatten().collect()
+        [estimate, weightless, unpriced]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 
@@ -203,7 +210,7 @@ pub(crate) enum Grouping {
 }
 
 impl Grouping {
-    fn name_of(self, run: &RunSummary) -> &str {
+    pub(crate) fn name_of(self, run: &RunSummary) -> &str {
         if self == Self::Agent {
             return &run.agent;
         }

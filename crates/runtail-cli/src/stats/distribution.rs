@@ -76,7 +76,9 @@ impl Distribution {
         let least = (reach / MAX_BINS).max(min_width);
         let decade = 10f64.powf(least.log10().floor());
         let mut widths = [1.0, 2.0, 5.0].into_iter().map(|step| step * decade);
-        let width = widths.find(|&width| width >= least).unwrap_or(10.0 * decade);
+        let width = widths
+            .find(|&width| width >= least)
+            .unwrap_or(10.0 * decade);
         let bin_of = |value: f64| (value / width + 1e-9) as usize;
         let last = bin_of(self.max().unwrap_or(0.0)).min(bin_of(reach) + 1);
         let mut bins = vec![[0.0; 2]; if self.buckets.is_empty() { 0 } else { last + 1 }];
@@ -112,7 +114,10 @@ mod tests {
         (1..=500).for_each(|value| small.add(value.into(), 0.1, false));
         (1..=100_000).for_each(|value| large.add(value.into(), 1.0, false));
         let shares = [0.5, 0.95, 0.99];
-        assert_eq!(shares.map(|it| small.quantile(it).unwrap()), [250.0, 475.0, 495.0]);
+        assert_eq!(
+            shares.map(|it| small.quantile(it).unwrap()),
+            [250.0, 475.0, 495.0]
+        );
         for share in shares {
             let error = large.quantile(share).unwrap() / (share * 1e5) - 1.0;
             assert!((0.0..0.004).contains(&error), "{error}");

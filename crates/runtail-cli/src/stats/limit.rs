@@ -66,7 +66,9 @@ impl FromStr for Limit {
         let amount = (amount.filter(|it| it.is_finite() && *it >= 0.0))
             .ok_or_else(|| format!("expected a number of zero or more after {}=", figure.name))?;
         if figure.unit == Unit::Share && percentage.is_none() && amount > 1.0 {
-            return Err(format!("a rate is at most 1; for a percentage, write {value}%"));
+            return Err(format!(
+                "a rate is at most 1; for a percentage, write {value}%"
+            ));
         }
         Ok(Self {
             figure,
@@ -81,7 +83,9 @@ fn level(text: &str) -> Result<Limit, String> {
     let limit: Limit = text.parse()?;
     if limit.is_percentage && limit.figure.unit != Unit::Share {
         let name = limit.figure.name;
-        return Err(format!("{name} is not a rate; --max-rise takes a change in percent"));
+        return Err(format!(
+            "{name} is not a rate; --max-rise takes a change in percent"
+        ));
     }
     Ok(limit)
 }
@@ -104,7 +108,8 @@ impl Limits {
                     (true, false) => was.map(|was| was + sign * limit.amount),
                 };
                 // The slack lets a figure that is exactly at its limit pass, whatever the rounding.
-                let within = |(value, bound): (f64, f64)| sign * (value - bound) <= bound.abs() * 1e-9;
+                let within =
+                    |(value, bound): (f64, f64)| sign * (value - bound) <= bound.abs() * 1e-9;
                 checks.push(Check {
                     limit: format!("{option} {}", limit.typed),
                     passed: value.zip(bound).is_some_and(within),

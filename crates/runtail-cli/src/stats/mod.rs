@@ -94,15 +94,19 @@ pub(crate) fn for_each_run<'a>(
 ) -> Result<()> {
     let (mut runs, mut admitted) = (0, 0);
     let summarise = |trace| Run::read(reader, &trace).map(|run| (run.summary, run.sampling));
-    spool.for_each(&spool.ordered_by(Entry::start), summarise, |entry, found| {
-        if let Some((run, sampling)) = &found {
-            let row = Row { run, sampling };
-            let is_admitted = filter.admits(row);
-            (runs, admitted) = (runs + 1, admitted + u64::from(is_admitted));
-            each(entry, row, is_admitted);
-        }
-        Ok(true)
-    })?;
+    spool.for_each(
+        &spool.ordered_by(Entry::start),
+        summarise,
+        |entry, found| {
+            if let Some((run, sampling)) = &found {
+                let row = Row { run, sampling };
+                let is_admitted = filter.admits(row);
+                (runs, admitted) = (runs + 1, admitted + u64::from(is_admitted));
+                each(entry, row, is_admitted);
+            }
+            Ok(true)
+        },
+    )?;
     match (runs, admitted) {
         (0, _) => {
             run::warn_of_no_runs(inputs, spool);
@@ -134,7 +138,9 @@ impl Args {
         })?;
         if !self.before.is_empty() {
             let files = self.before.clone();
-            scan(&Inputs { files }, &mut |row, chosen| before.add(row, chosen, by))?;
+            scan(&Inputs { files }, &mut |row, chosen| {
+                before.add(row, chosen, by)
+            })?;
         }
         for (side, totals) in [("before", &before), ("at or after", &after)] {
             if let Some(time) = self.split_at.filter(|_| totals.all.recorded == 0) {

@@ -28,7 +28,9 @@ pub(super) fn heading(label: &str, totals: &Totals, out: &mut impl Write) -> io:
 }
 
 pub(super) fn overview(all: &Aggregate, out: &mut impl Write) -> io::Result<()> {
-    let known = FIGURES[..OVERALL].iter().filter(|it| (it.of)(all).is_some());
+    let known = FIGURES[..OVERALL]
+        .iter()
+        .filter(|it| (it.of)(all).is_some());
     let figures = known.map(|figure| Cells::default().add(figure.name).add(figure.show(all)));
     table(&["FIGURE", "VALUE"], figures, out)?;
 
@@ -46,7 +48,11 @@ pub(super) fn overview(all: &Aggregate, out: &mut impl Write) -> io::Result<()> 
         let values = [p50, p95, p99, it.max(), it.mean()].map(|value| unit.show(value));
         values.iter().fold(Cells::default().add(name), Cells::add)
     });
-    table(&["DISTRIBUTION", "P50", "P95", "P99", "MAX", "MEAN"], rows, out)?;
+    table(
+        &["DISTRIBUTION", "P50", "P95", "P99", "MAX", "MEAN"],
+        rows,
+        out,
+    )?;
 
     let endings = all.terminations.iter().map(|(&ending, &runs)| {
         Cells::default()
@@ -64,7 +70,11 @@ pub(super) fn overview(all: &Aggregate, out: &mut impl Write) -> io::Result<()> 
             .add_styled(style, Share.show(tool.error_rate()))
             .add(Count.show(Some(tool.repeats.round())))
     });
-    table(&["TOOL", "CALLS", "ERRORS", "ERROR RATE", "REPEATS"], tools, out)?;
+    table(
+        &["TOOL", "CALLS", "ERRORS", "ERROR RATE", "REPEATS"],
+        tools,
+        out,
+    )?;
     more_tools(all, out)
 }
 
@@ -91,7 +101,11 @@ pub(super) fn groups(
         let figures = COLUMNS.iter().filter_map(|(_, name)| Figure::named(name));
         figures.fold(named(name), |row, figure| row.add(figure.show(group)))
     });
-    table(&[&[kind][..], &COLUMNS.map(|(heading, _)| heading)].concat(), rows, out)
+    table(
+        &[&[kind][..], &COLUMNS.map(|(heading, _)| heading)].concat(),
+        rows,
+        out,
+    )
 }
 
 /// Two sets side by side: all runs, and then each group.
@@ -102,7 +116,10 @@ pub(super) fn comparison(
 ) -> io::Result<()> {
     side_by_side("FIGURE", &before.all, &after.all, out)?;
     let (before_all, after_all) = (&before.all, &after.all);
-    let endings = before_all.terminations.keys().chain(after_all.terminations.keys());
+    let endings = before_all
+        .terminations
+        .keys()
+        .chain(after_all.terminations.keys());
     let endings = endings.collect::<BTreeSet<_>>().into_iter().map(|ending| {
         let share = |it: &Aggregate| ratio(*it.terminations.get(ending).unwrap_or(&0.0), it.runs);
         changed(ending.as_str(), Share, share(before_all), share(after_all))
@@ -112,7 +129,11 @@ pub(super) fn comparison(
         let was = before_all.tools.get(name).and_then(ToolTotals::error_rate);
         changed(name, Share, was, tool.error_rate())
     });
-    table(&["TOOL ERROR RATE", "BEFORE", "AFTER", "CHANGE"], tools, out)?;
+    table(
+        &["TOOL ERROR RATE", "BEFORE", "AFTER", "CHANGE"],
+        tools,
+        out,
+    )?;
     more_tools(after_all, out)?;
 
     let Some(by) = by else { return Ok(()) };
@@ -144,12 +165,17 @@ fn changed(name: &str, unit: Unit, was: Option<f64>, is: Option<f64>) -> Cells {
         Some((was, is)) if was > 0.0 => format!("{:+.1}%", (is / was - 1.0) * 100.0),
         _ => String::new(),
     };
-    named(name).add(unit.show(was)).add(unit.show(is)).add(change)
+    named(name)
+        .add(unit.show(was))
+        .add(unit.show(is))
+        .add(change)
 }
 
 fn worst_tools(all: &Aggregate) -> impl Iterator<Item = (&String, &ToolTotals)> {
     let mut tools: Vec<_> = all.tools.iter().collect();
-    tools.sort_by(|(_, a), (_, b)| (b.errors.total_cmp(&a.errors)).then(b.calls.total_cmp(&a.calls)));
+    tools.sort_by(|(_, a), (_, b)| {
+        (b.errors.total_cmp(&a.errors)).then(b.calls.total_cmp(&a.calls))
+    });
     tools.into_iter().take(MAX_TOOLS)
 }
 

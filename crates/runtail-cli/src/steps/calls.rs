@@ -87,7 +87,12 @@ fn named(name: &str) -> Call {
 }
 
 /// Gives each of the run's tool calls to its step.
-pub(super) fn attach(steps: &mut [Step], run: &Run<'_>, threads: &Threads<'_>, contents: &Contents) {
+pub(super) fn attach(
+    steps: &mut [Step],
+    run: &Run<'_>,
+    threads: &Threads<'_>,
+    contents: &Contents,
+) {
     let numbers = run.calls().steps;
     let mut ran = vec![Vec::new(); steps.len()];
     for (number, tool) in (1..).zip(&run.summary.tools) {
@@ -101,7 +106,10 @@ pub(super) fn attach(steps: &mut [Step], run: &Run<'_>, threads: &Threads<'_>, c
         let mut waiting = Waiting::new(asked.map(|call| (&*call.name, call.id.as_deref())));
         let keys = ran.iter().map(|(_, tool)| {
             let span = threads.spans_of_call(tool.span_id).next();
-            (tool.name(), span.and_then(|it| it.facts.tool_call_id.as_deref()))
+            (
+                tool.name(),
+                span.and_then(|it| it.facts.tool_call_id.as_deref()),
+            )
         });
         let places = waiting.places(keys.collect());
         for ((number, tool), place) in ran.into_iter().zip(places) {

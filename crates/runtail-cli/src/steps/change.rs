@@ -90,7 +90,11 @@ fn recorded_removals(step: &Step) -> Option<usize> {
     let counts = step.decisions.iter().filter_map(|decision| match decision {
         Decision::ContextPruned { removed, .. } | Decision::ContextSummarized { removed, .. } => {
             // A decision that lists none does not say how many.
-            Some(if removed.is_empty() { usize::MAX } else { removed.len() })
+            Some(if removed.is_empty() {
+                usize::MAX
+            } else {
+                removed.len()
+            })
         }
         _ => None,
     });
@@ -114,10 +118,17 @@ fn vanished_by_size(step: &Step, next: &Step) -> Option<String> {
     let ran_tools = step.calls.iter().any(|call| call.counted.is_some());
     let what = match (step.context_len.zip(next.context_len), size) {
         (Some((before, after)), _) if after < before => {
-            format!("The context fell from {before} to {}", counted(after, "message"))
+            format!(
+                "The context fell from {before} to {}",
+                counted(after, "message")
+            )
         }
         (_, Some(((before, after), unit))) if fell(&(before, after)) => {
-            format!("The context fell from {} to {}", count(before), counted(after, unit))
+            format!(
+                "The context fell from {} to {}",
+                count(before),
+                counted(after, unit)
+            )
         }
         (Some((before, after)), _) if after == before && before > 2 && ran_tools => {
             format!("The context stayed at {before} messages after a tool call, so some left it")

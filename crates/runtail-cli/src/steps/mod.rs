@@ -188,7 +188,10 @@ pub(crate) fn describe_part(part: &Part) -> (Option<String>, std::borrow::Cow<'_
     match part {
         Part::Text { text } => (None, text.into()),
         Part::Reasoning { text } => (Some("reasoning".into()), text.into()),
-        Part::ToolCall(call) => (Some(format!("calls {}", call.name)), (&call.arguments).into()),
+        Part::ToolCall(call) => (
+            Some(format!("calls {}", call.name)),
+            (&call.arguments).into(),
+        ),
         Part::ToolResult { result, .. } => (None, result.into()),
         Part::Blob(media) => {
             let size = crate::units::count(media.source.len() as u64);

@@ -89,7 +89,10 @@ impl<W: Write> Printer<'_, W> {
 
     fn choice(&mut self, step: &Step) -> io::Result<()> {
         let tokens = step.facts.usage.output.map(|it| counted(it, "token"));
-        let finish = step.facts.finish_reason.map(|it| format!("finish reason {it}"));
+        let finish = step
+            .facts
+            .finish_reason
+            .map(|it| format!("finish reason {it}"));
         self.heading("The model chose", tokens.into_iter().chain(finish))?;
         if step.facts.failed {
             let error = step.error.as_deref().unwrap_or("no cause was recorded");
@@ -137,14 +140,25 @@ impl<W: Write> Printer<'_, W> {
             self.decisions(decisions)?;
             return self.line(2, DIM, "no step continues this one");
         };
-        self.heading(&format!("Before step {}", change.next), change.notes.clone())?;
+        self.heading(
+            &format!("Before step {}", change.next),
+            change.notes.clone(),
+        )?;
         self.decisions(decisions)?;
         if let Some(vanished) = &change.vanished {
             self.line(2, BAD.bold(), &format!("! {vanished}"))?;
         }
         let removed = change.removed.iter();
-        self.messages(BAD, removed.map(|(at, it)| (format!("- {}", at + 1), it)).collect())?;
-        self.messages(GOOD, change.added.iter().map(|it| ("+".into(), it)).collect())
+        self.messages(
+            BAD,
+            removed
+                .map(|(at, it)| (format!("- {}", at + 1), it))
+                .collect(),
+        )?;
+        self.messages(
+            GOOD,
+            change.added.iter().map(|it| ("+".into(), it)).collect(),
+        )
     }
 
     fn decisions(&mut self, decisions: &[Decision]) -> io::Result<()> {
@@ -156,7 +170,9 @@ impl<W: Write> Printer<'_, W> {
 
     fn messages(&mut self, style: Style, messages: Vec<(String, &Message)>) -> io::Result<()> {
         let hidden = match self.length {
-            Length::Short if messages.len() > ENDS.0 + ENDS.1 + 1 => ENDS.0..messages.len() - ENDS.1,
+            Length::Short if messages.len() > ENDS.0 + ENDS.1 + 1 => {
+                ENDS.0..messages.len() - ENDS.1
+            }
             _ => 0..0,
         };
         for (index, (mark, message)) in messages.iter().enumerate() {

@@ -60,7 +60,9 @@ impl<'a> Threads<'a> {
 
     /// Whether a tool, or an agent of another name than the nearest, is above the span.
     pub(super) fn is_delegated(&self, id: SpanId) -> bool {
-        let agents = self.upwards(id).filter(|it| it.facts.role == SpanRole::Agent);
+        let agents = self
+            .upwards(id)
+            .filter(|it| it.facts.role == SpanRole::Agent);
         let mut names = agents.filter_map(|span| span.facts.agent.as_deref());
         let nearest = names.next();
         self.tool_above(id).is_some() || names.any(|name| Some(name) != nearest)

@@ -15,7 +15,7 @@ pub(super) fn of_text(text: &str) -> u64 {
 
 /// Equal for calls with the same name and the same arguments as JSON values. Arguments that are not
 /// JSON are compared as text.
-pub(super) fn of_call(name: &str, arguments: &str) -> u64 {
+pub fn of_call(name: &str, arguments: &str) -> u64 {
     let key = of_text(name);
     let mut json = serde_json::Deserializer::from_str(arguments);
     match JsonHash(key).deserialize(&mut json) {

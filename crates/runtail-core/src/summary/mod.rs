@@ -15,6 +15,7 @@ mod totals;
 mod tree;
 
 pub(crate) use closure::Closure;
+pub use fingerprint::of_call as call_fingerprint;
 pub(crate) use progress::Progress;
 pub use reading::{Reader, Reading, SpanHead};
 pub use run::{RunSummary, Step, ToolUse};
