@@ -8,6 +8,8 @@ mod input;
 mod meters;
 mod out_file;
 mod report;
+mod freeze;
+mod replay;
 mod run;
 mod runs;
 mod sample;
@@ -74,6 +76,8 @@ enum Command {
     Stats(stats::Args),
     Report(report::Args),
     Sample(sample::Args),
+    Freeze(freeze::Args),
+    Replay(replay::Args),
     Translate(translate::Args),
     Completions(completions::Args),
 }
@@ -88,6 +92,8 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Stats(args) => stats::run(&args, &global),
         Command::Report(args) => report::run(&args, &global),
         Command::Sample(args) => sample::run(&args, &global),
+        Command::Freeze(args) => freeze::run(&args, &global),
+        Command::Replay(args) => replay::run(&args, &global),
         Command::Translate(args) => translate::run(&args, &global),
         Command::Completions(args) => completions::run(&args),
     }

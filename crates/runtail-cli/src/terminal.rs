@@ -151,7 +151,8 @@ pub(crate) fn trace_progress(total: usize) -> ProgressBar {
     )
 }
 
-fn progress(total: Option<u64>, template: &str) -> ProgressBar {
+/// A bar drawn by an indicatif `template`.
+pub(crate) fn progress(total: Option<u64>, template: &str) -> ProgressBar {
     let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     BARS.add(bar.with_style(style).with_finish(ProgressFinish::AndClear))
