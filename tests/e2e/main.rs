@@ -4,6 +4,7 @@ mod export;
 mod host;
 mod keeping;
 mod content;
+mod journal;
 mod mappings;
 mod nesting;
 mod alarms;

@@ -1,6 +1,7 @@
 //! What the end-to-end tests and benchmarks share. Its helpers panic on failure, as tests do.
 
 mod alone;
+mod child;
 mod collector;
 #[cfg(doctest)]
 mod docs;
@@ -17,6 +18,7 @@ mod way;
 use std::time::{Duration, Instant};
 
 pub use alone::alone;
+pub use child::{child_command, child_order};
 pub use collector::Collector;
 pub use model_server::{Answer, ModelServer};
 pub use paths::{runtail_binary, shared};

@@ -5,6 +5,7 @@ mod content;
 mod demo;
 mod diff;
 mod input;
+mod journal;
 mod meters;
 mod out_file;
 mod report;
@@ -79,6 +80,8 @@ enum Command {
     Freeze(freeze::Args),
     Replay(replay::Args),
     Translate(translate::Args),
+    Flag(journal::flag::Args),
+    Flush(journal::flush::Args),
     Completions(completions::Args),
 }
 
@@ -95,6 +98,8 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Freeze(args) => freeze::run(&args, &global),
         Command::Replay(args) => replay::run(&args, &global),
         Command::Translate(args) => translate::run(&args, &global),
+        Command::Flag(args) => journal::flag::run(&args, &global),
+        Command::Flush(args) => journal::flush::run(&args, &global),
         Command::Completions(args) => completions::run(&args),
     }
 }

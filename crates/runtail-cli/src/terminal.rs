@@ -151,6 +151,11 @@ pub(crate) fn trace_progress(total: usize) -> ProgressBar {
     )
 }
 
+/// A count of delivered spans.
+pub(crate) fn span_progress() -> ProgressBar {
+    progress(None, "delivered {human_pos} spans")
+}
+
 /// A bar drawn by an indicatif `template`.
 pub(crate) fn progress(total: Option<u64>, template: &str) -> ProgressBar {
     let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);

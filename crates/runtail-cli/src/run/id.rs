@@ -40,6 +40,11 @@ impl fmt::Display for IdPrefix {
 }
 
 impl IdPrefix {
+    /// The id, if all of it was given. Some tools leave out leading zeros.
+    pub(crate) fn whole(&self) -> Option<TraceId> {
+        (self.digits >= 28 && self.value != 0).then(|| self.value.into())
+    }
+
     /// Jaeger and Tempo show an id without its leading zeros, so that form matches too.
     fn matches(&self, id: TraceId) -> bool {
         let id = u128::from_be_bytes(id.to_bytes());

@@ -33,6 +33,7 @@ pub(crate) struct Found {
 struct Sighting {
     lot: StoredLot,
     is_in_live_segment: bool,
+    is_in_damaged_segment: bool,
     revived: bool,
 }
 
@@ -62,6 +63,7 @@ impl Journal {
             Sighting {
                 lot,
                 is_in_live_segment,
+                is_in_damaged_segment,
                 revived,
             },
         ) in sightings
@@ -79,7 +81,8 @@ impl Journal {
                     found.open_in = Some(id.0).filter(|&writer| writer != self.directory.writer)
                 }
                 // Its process died, and it was recovered.
-                _ => found.kept = true,
+                _ if !is_in_damaged_segment => found.kept = true,
+                _ => {}
             }
             found.label = [found.label.take(), kept, dropped]
                 .into_iter()
