@@ -105,8 +105,11 @@ pub struct Facts<'a> {
     /// The tool's result, or else its error text, out of any envelope that changes from call to
     /// call. It is content: writing facts leaves it out.
     pub tool_result: Option<Cow<'a, str>>,
-    /// The stamp that says whether the result equals that of the same call the time before.
+    /// The stamp that says whether the result equals that of the same call the time before. On a model
+    /// call it is about the tool result that the context ends with.
     pub same_result: Option<bool>,
+    /// A hash of the tool result that a model call's context ends with. It is never written.
+    pub last_tool_result: Option<u64>,
 
     /// Whether any attribute or event of the span holds content.
     pub has_content: bool,

@@ -223,6 +223,11 @@ impl Mapping {
         self.0.reader.is_content_key(key)
     }
 
+    /// The termination that an error's text implies, for frameworks whose errors all have one type.
+    pub fn termination_of_error(&self, text: &str) -> Option<crate::Termination> {
+        self.0.reader.termination_of_error(text)
+    }
+
     /// Whether the whole of an event is content.
     #[inline]
     pub fn is_content_event(&self, name: &str) -> bool {

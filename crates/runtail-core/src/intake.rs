@@ -154,6 +154,7 @@ impl Intake {
                     tool,
                     tool_result,
                     called,
+                    last_tool_result: given.last_tool_result,
                     ..facts
                 };
                 self.prepare(view, origin, &read)

@@ -51,7 +51,7 @@ pub use opentelemetry::TraceId;
 pub use processor::{HeadSampler, Processor};
 pub use record::{
     Agent, Chat, ChatGuard, Failure, Json, Run, RunGuard, Tool, ToolGuard, ToolOutput, Toolset,
-    UserTurn, UserTurnGuard, intercept,
+    UserTurn, UserTurnGuard, intercept, record_tool,
 };
 pub use runtail_core::policy::{Cause, Reason, Verdict};
 pub use runtail_core::sampler::{Alarm, AlarmKind, Counters, Flag, Flagged, Loss};

@@ -372,6 +372,17 @@ impl Reader {
     }
 
     #[inline]
+    pub(crate) fn termination_of_error(&self, text: &str) -> Option<Termination> {
+        let matches = self.terminations.iter().filter(|(pattern, _)| {
+            let start = pattern.strip_suffix('*');
+            start.is_some_and(|start| {
+                text.get(..start.len())
+                    .is_some_and(|it| it.eq_ignore_ascii_case(start))
+            })
+        });
+        matches.map(|(_, &termination)| termination).max()
+    }
+
     pub(crate) fn is_content_event(&self, name: &str) -> bool {
         self.content_events.get(name.as_bytes()).is_some()
             || self

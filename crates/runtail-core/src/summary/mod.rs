@@ -13,6 +13,7 @@ mod tally;
 mod termination;
 mod totals;
 mod tree;
+mod turn;
 
 pub(crate) use closure::Closure;
 pub use fingerprint::of_call as call_fingerprint;

@@ -155,6 +155,7 @@ impl Reader {
             }
         }
         if facts.role == SpanRole::Model {
+            reading.result = facts.last_tool_result;
             // Inverted, so that running a call is not a repeat of asking for it.
             reading.called = facts
                 .called

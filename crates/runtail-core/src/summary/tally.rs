@@ -12,6 +12,7 @@ use runtail_mapping::{
     Usage, keys,
 };
 
+use super::turn::Turn;
 use super::{Reading, RunSummary, fingerprint};
 use crate::otlp::{FLAG_KNOWS_REMOTE, SpanWriter};
 
@@ -34,6 +35,7 @@ pub struct Tally {
     /// The totals of spans that [`fold`](Self::fold) let go of.
     pub(super) folded: Option<Box<RunSummary>>,
     calls: HashMap<u64, EarlierCall>,
+    turn: Turn,
     /// Present where a span can be delivered twice.
     seen: Option<Box<HashSet<SpanId>>>,
     text_len: usize,
@@ -209,6 +211,7 @@ impl Names {
 pub struct RepeatStamps {
     tool: Option<(Occurrence, Option<bool>)>,
     called: Vec<Occurrence>,
+    answered_alike: bool,
 }
 
 impl RepeatStamps {
@@ -227,6 +230,9 @@ impl RepeatStamps {
             if let Some(same) = same_result {
                 span.value(keys::TOOL_SAME_RESULT, same);
             }
+        }
+        if self.answered_alike {
+            span.value(keys::TOOL_SAME_RESULT, true);
         }
         if facts.called.iter().any(|call| call.occurrence.is_none()) && !self.called.is_empty() {
             span.texts(
@@ -262,6 +268,7 @@ impl Tally {
             uncertain: false,
             folded: None,
             calls: HashMap::default(),
+            turn: Turn::default(),
             seen: None,
             text_len: 0,
         }
@@ -280,6 +287,7 @@ impl Tally {
         let mut stamps = RepeatStamps::default();
         let call = match facts.role {
             SpanRole::Model => {
+                self.add_answer(span, &mut stamps);
                 self.add_requested(span, &mut stamps);
                 self.add_model_call(span)
             }
@@ -358,9 +366,9 @@ impl Tally {
 
     fn add_tool_run(&mut self, span: &Reading<'_>, stamps: &mut RepeatStamps) -> Option<Index> {
         let facts = span.facts;
-        let (occurrence, same_result) =
-            self.recall(&facts.tool, span.call, span.result, id_of(span));
-        if facts.tool.occurrence.is_none() && span.call.is_some() {
+        let call = self.turn.call_of(span);
+        let (occurrence, same_result) = self.recall(&facts.tool, call, span.result, id_of(span));
+        if facts.tool.occurrence.is_none() && call.is_some() {
             stamps.tool = Some((occurrence, same_result));
         }
         self.tools.push(ToolRun {
@@ -374,7 +382,17 @@ impl Tally {
         Index::new(self.tools.len() - 1)
     }
 
+    /// A model span speaks for the result of the call before it, where no tool span did.
+    fn add_answer(&mut self, span: &Reading<'_>, stamps: &mut RepeatStamps) {
+        stamps.answered_alike = self.turn.is_answered_alike(span);
+        let requested = self.requested.last_mut().map(|(_, run)| run);
+        if let Some(run) = self.tools.last_mut().or(requested) {
+            run.same_result |= stamps.answered_alike || span.facts.same_result == Some(true);
+        }
+    }
+
     fn add_requested(&mut self, span: &Reading<'_>, stamps: &mut RepeatStamps) {
+        self.turn.ask(span);
         for (position, (call, &hash)) in span.facts.called.iter().zip(&span.called).enumerate() {
             let own_id = id_of(span).wrapping_add(position as u64);
             let (occurrence, _) = self.recall(call, hash, None, own_id);
@@ -513,6 +531,7 @@ impl Tally {
             + bytes(&self.names.texts)
             + self.names.heap_len
             + self.text_len
+            + self.turn.footprint()
             + crate::table_footprint::<(u64, EarlierCall)>(self.calls.capacity())
             + seen
     }

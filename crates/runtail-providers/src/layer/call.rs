@@ -134,6 +134,7 @@ fn start(run: &Run, provider: &str, request: &mut Request, detail: Detail) -> Ch
         .chat(provider, request.model.as_deref().unwrap_or("unknown"))
         .under(&parent)
         .messages(&request.messages)
+        .last_tool_result(request.last_tool_result)
         .tool_names(&names);
     if let Some(tools) = &tools {
         chat = chat.tools(tools);

@@ -128,9 +128,17 @@ impl RunGuard {
         self.run.end(Termination::Completed, None);
     }
 
-    /// Ends the run as `error`, unless [`Run::set_termination`] has said otherwise.
+    /// Ends the run as `error`, unless [`Run::set_termination`] has said otherwise or a mapping file knows the
+    /// error's text as a framework's step cap.
     pub fn fail(self, error: impl Into<BoxError>) {
-        self.run.end(Termination::Error, Some(Failure::wrap(error)));
+        let failure = Failure::wrap(error);
+        let implied = self
+            .run
+            .recorder()
+            .mapping()
+            .termination_of_error(failure.message());
+        self.run
+            .end(implied.unwrap_or(Termination::Error), Some(failure));
     }
 
     fn conclude<T, E: Display + 'static>(self, result: &Result<T, E>) {

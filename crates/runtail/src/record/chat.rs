@@ -60,6 +60,7 @@ pub struct Chat<'a> {
     tool_names: &'a [&'a str],
     /// Messages and bytes, where the caller has measured them.
     context_size: Option<(u64, u64)>,
+    last_tool_result: Option<u64>,
     parent: Option<&'a Context>,
 }
 
@@ -73,6 +74,7 @@ impl<'a> Chat<'a> {
             tools: None,
             tool_names: &[],
             context_size: None,
+            last_tool_result: None,
             parent: None,
         }
     }
@@ -100,6 +102,13 @@ impl<'a> Chat<'a> {
     /// The names of the tools on offer, in place of [`tools`](Self::tools).
     pub fn tool_names(mut self, names: &'a [&'a str]) -> Self {
         self.tool_names = names;
+        self
+    }
+
+    /// Any hash of the tool result that the context ends with. It lets a loop be seen where tool calls are
+    /// not recorded with their results, and is not exported.
+    pub fn last_tool_result(mut self, hash: Option<u64>) -> Self {
+        self.last_tool_result = hash;
         self
     }
 
@@ -216,6 +225,7 @@ impl<'a> Chat<'a> {
             messages,
             tools,
             context_bytes,
+            last_tool_result: self.last_tool_result,
             first_token: None,
             watcher,
             ended: false,
@@ -245,6 +255,7 @@ struct Step<'a> {
     messages: Cow<'a, [Message]>,
     tools: Option<Toolset>,
     context_bytes: Option<u64>,
+    last_tool_result: Option<u64>,
     first_token: Option<Duration>,
     watcher: Option<Watcher<Reply>>,
     ended: bool,
@@ -296,6 +307,7 @@ impl Step<'_> {
             provider: Some(self.provider.as_str().into()),
             request_model: Some(self.model.as_str().into()),
             context_bytes: self.context_bytes,
+            last_tool_result: self.last_tool_result,
             time_to_first_token: self.first_token,
             ..Facts::default()
         };

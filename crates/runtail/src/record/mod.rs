@@ -15,5 +15,5 @@ pub use agent::{Agent, RunGuard};
 pub use chat::{Chat, ChatGuard, Toolset};
 pub use failure::Failure;
 pub use run::Run;
-pub use tool::{Json, Tool, ToolGuard, ToolOutput};
+pub use tool::{Json, Tool, ToolGuard, ToolOutput, record_tool};
 pub use user_turn::{UserTurn, UserTurnGuard};

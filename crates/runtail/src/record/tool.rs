@@ -62,17 +62,41 @@ impl<T: Serialize + DeserializeOwned> ToolOutput for Json<T> {
     }
 }
 
+/// Records `work` as a call of the tool `name` in the current run, for code that is not handed a [`Run`],
+/// such as a framework's tool. `arguments` is JSON text, or a `serde_json::Value`.
+///
+/// In a replay the recorded result is given and `work` is never polled. Outside a run it is only awaited.
+pub async fn record_tool<T: ToolOutput, E: Into<BoxError>>(
+    name: &str,
+    arguments: impl ToString,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, Failure> {
+    let Some(run) = Run::current() else {
+        return work.await.map_err(Failure::wrap);
+    };
+    // Under the framework's own span for the call, if it has one, so that the two count once.
+    let current = Context::current();
+    let parent = Some(&current).filter(|current| run.encloses(current));
+    let call = &ToolCall::new(name, arguments.to_string());
+    Tool { run, call, parent }.call(|| work).await
+}
+
 /// A tool call that is about to be made, from [`Run::tool`].
 #[must_use = "nothing is recorded until `call`, `call_sync` or `start`"]
 #[derive(Debug)]
 pub struct Tool<'a> {
     run: Run,
     call: &'a ToolCall,
+    parent: Option<&'a Context>,
 }
 
 impl<'a> Tool<'a> {
     pub(super) fn new(run: Run, call: &'a ToolCall) -> Self {
-        Self { run, call }
+        Self {
+            run,
+            call,
+            parent: None,
+        }
     }
 
     /// Records `tool` as the call, and gives its result. Spans and runs that it starts nest under the call.
@@ -82,7 +106,7 @@ impl<'a> Tool<'a> {
         T: ToolOutput,
         E: Into<BoxError>,
     {
-        let mut execution = Execution::start(self.run, Cow::Borrowed(self.call));
+        let mut execution = Execution::start(self.run, Cow::Borrowed(self.call), self.parent);
         if let Some(recorded) = execution.intercept(Form::Closure) {
             return execution.end_with_recorded(recorded);
         }
@@ -98,7 +122,7 @@ impl<'a> Tool<'a> {
         self,
         tool: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, Failure> {
-        let mut execution = Execution::start(self.run, Cow::Borrowed(self.call));
+        let mut execution = Execution::start(self.run, Cow::Borrowed(self.call), self.parent);
         if let Some(recorded) = execution.intercept(Form::Closure) {
             return execution.end_with_recorded(recorded);
         }
@@ -116,7 +140,7 @@ impl<'a> Tool<'a> {
     /// Only in a replay that does not allow this tool by name: nothing else could keep the caller from
     /// running it. The closure forms are given the recorded result instead.
     pub fn start(self) -> ToolGuard {
-        let mut execution = Execution::start(self.run, Cow::Owned(self.call.clone()));
+        let mut execution = Execution::start(self.run, Cow::Owned(self.call.clone()), self.parent);
         if let Some(recorded) = execution.intercept(Form::Guard) {
             let why = recorded.err().map(|failure| failure.to_string());
             panic!(
@@ -152,7 +176,7 @@ fn facts_of(call: &ToolCall) -> Facts<'_> {
 }
 
 impl<'a> Execution<'a> {
-    fn start(run: Run, call: Cow<'a, ToolCall>) -> Self {
+    fn start(run: Run, call: Cow<'a, ToolCall>, parent: Option<&Context>) -> Self {
         let span = run.recorder().start(
             &Facts {
                 step: run.step(),
@@ -160,7 +184,7 @@ impl<'a> Execution<'a> {
                 ..facts_of(&call)
             },
             &call.name,
-            run.parent_of_calls(),
+            parent.unwrap_or(run.parent_of_calls()),
         );
         Self {
             run,
