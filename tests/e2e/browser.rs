@@ -25,7 +25,9 @@ impl Browser {
         let mut driver = Command::new("chromedriver");
         let driver = driver.arg("--port=0").stdout(Stdio::piped()).spawn();
         let mut driver = driver.expect("chromedriver is installed");
-        let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let mut lines = BufReader::new(driver.stdout.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
         let port = lines.find_map(|line| {
             let (_, port) = line.split_once("successfully on port ")?;
             port.trim_end_matches('.').parse::<u16>().ok()
@@ -46,14 +48,19 @@ impl Browser {
             &profile_flag,
         ];
         // Chromium does not start as root with its sandbox on.
-        flags.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        flags.extend(
+            rustix::process::geteuid()
+                .is_root()
+                .then_some("--no-sandbox"),
+        );
         let mut browser = Self {
             driver,
             client: Client::builder().no_proxy().timeout(None).build().unwrap(),
             url: format!("http://127.0.0.1:{}/session", port.expect("a port")),
             _profile: profile,
         };
-        let options = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let options =
+            json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": options}}));
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser.visit(page);
@@ -67,19 +74,31 @@ impl Browser {
 
     #[track_caller]
     pub(crate) fn click(&self, selector: &str) {
-        let found = self.post("/element", json!({"using": "css selector", "value": selector}));
+        let found = self.post(
+            "/element",
+            json!({"using": "css selector", "value": selector}),
+        );
         let id = found.as_object().unwrap().values().next().unwrap();
-        self.post(&format!("/element/{}/click", id.as_str().unwrap()), json!({}));
+        self.post(
+            &format!("/element/{}/click", id.as_str().unwrap()),
+            json!({}),
+        );
     }
 
     pub(crate) fn press(&self, keys: &str) {
         let stroke = |key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}));
         let actions: Vec<_> = keys.chars().flat_map(stroke).collect();
-        self.post("/actions", json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}));
+        self.post(
+            "/actions",
+            json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}),
+        );
     }
 
     pub(crate) fn evaluate(&self, expression: &str) -> Value {
-        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        self.post(
+            "/execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     /// The text of each visible element that matches.

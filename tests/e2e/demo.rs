@@ -27,10 +27,25 @@ fn column(output: &Output, name: &str) -> Vec<Value> {
 #[track_caller]
 fn assert_arrived(demos: &[Output], sink: &Sink) {
     let all = |name| demos.iter().flat_map(move |demo| column(demo, name));
-    let ids: BTreeSet<_> = all("trace_id").map(|id| id.as_str().unwrap().to_owned()).collect();
-    assert_eq!(ids.len(), all("trace_id").count(), "no two runs share a trace");
-    assert_eq!(sink.spans().iter().map(|span| span.trace_hex()).collect::<BTreeSet<_>>(), ids);
-    assert_eq!(sink.span_count() as u64, all("spans").filter_map(|spans| spans.as_u64()).sum::<u64>());
+    let ids: BTreeSet<_> = all("trace_id")
+        .map(|id| id.as_str().unwrap().to_owned())
+        .collect();
+    assert_eq!(
+        ids.len(),
+        all("trace_id").count(),
+        "no two runs share a trace"
+    );
+    assert_eq!(
+        sink.spans()
+            .iter()
+            .map(|span| span.trace_hex())
+            .collect::<BTreeSet<_>>(),
+        ids
+    );
+    assert_eq!(
+        sink.span_count() as u64,
+        all("spans").filter_map(|spans| spans.as_u64()).sum::<u64>()
+    );
 }
 
 #[test]
@@ -53,7 +68,13 @@ fn in_an_outage_it_fails_and_flush_delivers_what_is_waiting() {
     assert!(stderr.contains("spans are waiting"), "{stderr}");
 
     sink.restart();
-    let advice = stderr.split("`runtail ").nth(1).unwrap().split('`').next().unwrap();
+    let advice = stderr
+        .split("`runtail ")
+        .nth(1)
+        .unwrap()
+        .split('`')
+        .next()
+        .unwrap();
     let flush = runtail(advice, &sink, folder.path());
     assert!(flush.status.success(), "{flush:?}");
     assert_arrived(&[demo], &sink);

@@ -1,17 +1,19 @@
 //! End-to-end tests, through the public API and real sockets.
 
+mod alarms;
+mod browser;
+mod content;
+mod demo;
 mod export;
 mod host;
-mod keeping;
-mod content;
 mod journal;
-mod mappings;
-mod nesting;
-mod alarms;
+mod keeping;
 mod mappings;
 mod metrics;
+mod nesting;
 mod recording;
+mod report;
+mod sampling;
 mod settings;
 mod termination;
-mod sampling;
 mod trajectories;

@@ -24,7 +24,9 @@ fn report_of(traces: &Path, folder: &TempDir) -> PathBuf {
 fn open_report(record: impl FnOnce(&Pipeline)) -> (Browser, TempDir) {
     let folder = TempDir::new().unwrap();
     let traces = folder.path().join("traces.jsonl");
-    let pipeline = Pipeline::builder().keep_all().env("RUNTAIL_CONTENT", "full");
+    let pipeline = Pipeline::builder()
+        .keep_all()
+        .env("RUNTAIL_CONTENT", "full");
     let pipeline = pipeline.destination(Destination::file(&traces)).start();
     record(&pipeline);
     pipeline.finish();
@@ -43,7 +45,9 @@ fn fetches(agent: &Agent, pages: &[&str]) {
             let message = Message::new(Role::Assistant, vec![Part::ToolCall(call.clone())]);
             let chat = run.chat("openai", "gpt-4o-mini").messages(&history);
             let reply = chat.call_sync(|| Ok::<_, Failure>(Reply::new(message)))?;
-            let result = run.tool(&call).call_sync(|| Ok::<_, Failure>(page.to_string()))?;
+            let result = run
+                .tool(&call)
+                .call_sync(|| Ok::<_, Failure>(page.to_string()))?;
             history.extend([reply.message, Message::tool_result(&call, result)]);
         }
         Ok::<_, Failure>(())
@@ -62,13 +66,19 @@ fn a_reader_filters_opens_a_run_and_a_step_and_markup_stays_text() {
     assert_eq!(browser.texts(".charts .card").len(), 6);
     assert_eq!(browser.texts("tbody td:nth-child(5)"), ["4", "1", "1"]);
     browser.click("th:nth-child(3) button");
-    assert_eq!(browser.texts("tbody td:nth-child(3)"), [MARKUP, "other", "reader"]);
+    assert_eq!(
+        browser.texts("tbody td:nth-child(3)"),
+        [MARKUP, "other", "reader"]
+    );
 
     browser.press("/vanished");
     assert_eq!(browser.texts("tbody td:nth-child(3)"), ["reader"]);
     browser.press(ENTER);
     browser.wait_for(".step h2", "Step 3 of 4");
-    browser.wait_for(".alert.bad", "1 message left the context with no recorded decision");
+    browser.wait_for(
+        ".alert.bad",
+        "1 message left the context with no recorded decision",
+    );
     browser.wait_for(".messages.removed", "Read them.");
     assert_eq!(browser.texts(".plot .column").len(), 4);
     browser.click(".stage .fold");
@@ -111,8 +121,10 @@ fn ten_thousand_runs_are_listed_and_the_page_says_what_it_left_out() {
 #[test]
 #[ignore = "needs chromium, chromedriver and ../shared/data"]
 fn every_step_of_real_runs_opens() {
-    let mut coding =
-        runtail_examples::load_coding(shared("data/trajectories/mini-swe-agent-gemini-3-pro.jsonl")).unwrap();
+    let mut coding = runtail_examples::load_coding(shared(
+        "data/trajectories/mini-swe-agent-gemini-3-pro.jsonl",
+    ))
+    .unwrap();
     coding.sort_by_key(|run| run.turns.len());
     let (browser, folder) = open_report(|pipeline| {
         coding.last().unwrap().record(&pipeline.agent("coder"));
@@ -127,6 +139,9 @@ fn every_step_of_real_runs_opens() {
     let steps = steps.filter(|turn| matches!(turn, runtail_examples::Turn::Model(_)));
     assert_eq!(browser.evaluate(tour), json!([steps.count()]));
     browser.visit(&report_of(&shared("data/traces"), &folder));
-    assert_eq!(browser.evaluate(&format!("{tour}.sort()")), json!([1, 1, 2, 2, 6]));
+    assert_eq!(
+        browser.evaluate(&format!("{tour}.sort()")),
+        json!([1, 1, 2, 2, 6])
+    );
     browser.assert_quiet();
 }

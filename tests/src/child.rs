@@ -12,7 +12,13 @@ pub fn child_command(order: &impl Serialize) -> Command {
     let thread = std::thread::current();
     let mut command = Command::new(std::env::current_exe().expect("the test program"));
     command
-        .args(["--exact", thread.name().expect("a test's thread"), "--nocapture", "--include-ignored", "--quiet"])
+        .args([
+            "--exact",
+            thread.name().expect("a test's thread"),
+            "--nocapture",
+            "--include-ignored",
+            "--quiet",
+        ])
         .env_clear()
         .env(ORDER, serde_json::to_string(order).expect("JSON"))
         .stdout(Stdio::piped())

@@ -31,8 +31,13 @@ pub fn runtail_binary() -> &'static Path {
             }
         }
         let output = cargo
-            .args(["build", "--quiet", "--package", "runtail-cli"])
-            .args((!cfg!(debug_assertions)).then_some("--release"))
+            .args(["build", "--quiet", "--bin", "runtail"])
+            // With the caller among the targets, Cargo reuses the caller's build of every dependency.
+            .args(if cfg!(debug_assertions) {
+                &["--test", "e2e"][..]
+            } else {
+                &["--release", "--bench", "peers"]
+            })
             .arg("--message-format=json-render-diagnostics")
             .current_dir(workspace())
             .stderr(Stdio::inherit())
@@ -41,7 +46,9 @@ pub fn runtail_binary() -> &'static Path {
         assert!(output.status.success(), "runtail-cli did not build");
         serde_json::Deserializer::from_slice(&output.stdout)
             .into_iter::<serde_json::Value>()
-            .find_map(|message| Some(message.ok()?["executable"].as_str()?.into()))
+            .flatten()
+            .filter(|message| message["target"]["kind"][0] == "bin")
+            .find_map(|message| Some(message["executable"].as_str()?.into()))
             .expect("cargo names the program")
     })
 }

@@ -72,7 +72,13 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     if args.out == Path::new("-") {
         bail!("--out needs a file or a folder, because standard output lists the cases");
     }
-    let freezer = Freezer { args, global, settings, reader, contents };
+    let freezer = Freezer {
+        args,
+        global,
+        settings,
+        reader,
+        contents,
+    };
     let first = match &args.trace {
         Some(id) => freezer.one(id)?,
         None => freezer.all()?,
@@ -80,7 +86,9 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     if let Some(path) = first {
         let shown = if args.is_folder() { &args.out } else { &path }.to_string_lossy();
         let quoted = shlex::try_quote(&shown).unwrap_or_default();
-        terminal::note(format_args!("Read before you commit: scrubbing cannot find names or addresses. Next: runtail replay {quoted}"));
+        terminal::note(format_args!(
+            "Read before you commit: scrubbing cannot find names or addresses. Next: runtail replay {quoted}"
+        ));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -127,18 +135,30 @@ impl Freezer<'_> {
             Ok(true)
         })?;
         if no_runs > 0 {
-            terminal::note(format_args!("Left out {} with {NO_RUN}.", units::counted(no_runs, "trace")));
+            terminal::note(format_args!(
+                "Left out {} with {NO_RUN}.",
+                units::counted(no_runs, "trace")
+            ));
         }
         if cases == 0 && only.is_none() {
             let count = units::counted(refused.len() as u64, "run");
             return Err(match refused.into_iter().next() {
                 Some(why) => why.context(format!("no case was made of {count}")),
-                None => anyhow::anyhow!("{} has no run that passes the filters", self.args.inputs.describe()),
+                None => anyhow::anyhow!(
+                    "{} has no run that passes the filters",
+                    self.args.inputs.describe()
+                ),
             });
         }
-        refused.iter().take(MAX_NAMED as usize).for_each(|why| terminal::warn(format_args!("{why:#}")));
+        refused
+            .iter()
+            .take(MAX_NAMED as usize)
+            .for_each(|why| terminal::warn(format_args!("{why:#}")));
         if refused.len() as u64 > MAX_NAMED {
-            terminal::warn(format_args!("{} runs in all could not be frozen", refused.len()));
+            terminal::warn(format_args!(
+                "{} runs in all could not be frozen",
+                refused.len()
+            ));
         }
         only.map_or(Ok(written), |(case, name)| self.save(&case, &name, true))
     }
@@ -150,7 +170,10 @@ impl Freezer<'_> {
         if !self.args.filter.admits(run.row()) {
             return Outcome::LeftOut;
         }
-        match self.case_of(&run).with_context(|| format!("run {} cannot be frozen", run.summary.trace_id)) {
+        match self
+            .case_of(&run)
+            .with_context(|| format!("run {} cannot be frozen", run.summary.trace_id))
+        {
             Ok(case) => Outcome::Case(case, file_name(&run.summary)),
             Err(why) => Outcome::Refused(why),
         }
@@ -161,24 +184,46 @@ impl Freezer<'_> {
         for span in &run.spans {
             let (content, error) = match span.facts.role {
                 SpanRole::Agent | SpanRole::Other => Default::default(),
-                _ => self.contents.of(span).map(|found| (found.content, found.error))?,
+                _ => self
+                    .contents
+                    .of(span)
+                    .map(|found| (found.content, found.error))?,
             };
-            spans.push(RecordedSpan { view: span.view, facts: &span.facts, content, error });
+            spans.push(RecordedSpan {
+                view: span.view,
+                facts: &span.facts,
+                content,
+                error,
+            });
         }
         let scrubber = (!self.args.no_scrub).then(|| Scrubber::new(&self.settings.content.redact));
-        Ok(internal::freeze(&run.summary, &spans, scrubber.transpose()?)?)
+        Ok(internal::freeze(
+            &run.summary,
+            &spans,
+            scrubber.transpose()?,
+        )?)
     }
 
     /// Prints and gives the case's path, unless an edited case is in the way.
     fn save(&self, case: &Frozen, name: &str, is_only: bool) -> Result<Option<PathBuf>> {
-        let Args { out, force, inputs, .. } = self.args;
-        let path = if self.args.is_folder() { out.join(name) } else { out.clone() };
+        let Args {
+            out, force, inputs, ..
+        } = self.args;
+        let path = if self.args.is_folder() {
+            out.join(name)
+        } else {
+            out.clone()
+        };
         let shown = path.display();
         if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         }
         let mut file = OutFile::create(&path, inputs, self.global)?;
-        if !force && path.is_file() && fs::read(&path).is_ok_and(|old| !old.is_empty() && old != case.text.as_bytes()) {
+        if !force
+            && path.is_file()
+            && fs::read(&path).is_ok_and(|old| !old.is_empty() && old != case.text.as_bytes())
+        {
             let problem = format!("{shown} is already there and differs; --force replaces it");
             if is_only {
                 bail!(problem);
@@ -188,7 +233,9 @@ impl Freezer<'_> {
         }
         file.write_all(case.text.as_bytes())?;
         file.finish()?;
-        case.warnings.iter().for_each(|warning| terminal::warn(format_args!("{shown}: {warning}")));
+        case.warnings
+            .iter()
+            .for_each(|warning| terminal::warn(format_args!("{shown}: {warning}")));
         let mut stdout = terminal::stdout();
         writeln!(stdout, "{}", terminal::safe(&shown.to_string()))?;
         stdout.flush()?;
@@ -197,6 +244,16 @@ impl Freezer<'_> {
 }
 
 fn file_name(run: &RunSummary) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
-    format!("{}_{}.toml", String::from_iter(run.agent.chars().take(32).map(plain)), run.trace_id)
+    let plain = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            c.to_ascii_lowercase()
+        } else {
+            '_'
+        }
+    };
+    format!(
+        "{}_{}.toml",
+        String::from_iter(run.agent.chars().take(32).map(plain)),
+        run.trace_id
+    )
 }

@@ -18,11 +18,17 @@ async fn main() -> Result<()> {
             settings.content.messages = ContentLevel::Redacted;
             settings.content.tools = ContentLevel::Redacted;
             // So that the file holds only what went wrong, and nothing else is left behind.
-            (settings.keep.warmup, settings.keep.baseline, settings.keep.suspicious) = (0, 0.0, 0.0);
+            (
+                settings.keep.warmup,
+                settings.keep.baseline,
+                settings.keep.suspicious,
+            ) = (0, 0.0, 0.0);
             settings.journal.enabled = false;
         })
         .build()?;
-    let provider = SdkTracerProvider::builder().with_span_processor(runtail.processor()).build();
+    let provider = SdkTracerProvider::builder()
+        .with_span_processor(runtail.processor())
+        .build();
     let agent = runtail.agent(&provider, "parcels");
 
     for parcel in 1001..=1020 {

@@ -5,10 +5,12 @@ use std::io::Read;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
-use opentelemetry::trace::{Tracer, TracerProvider};
 use opentelemetry::KeyValue;
+use opentelemetry::trace::{Tracer, TracerProvider};
 use runtail::{Failure, RunGuard, ToolCall};
-use runtail_tests::{Attributes, Sink, Spans, child_command, child_order, completed_run, failed_run};
+use runtail_tests::{
+    Attributes, Sink, Spans, child_command, child_order, completed_run, failed_run,
+};
 
 use super::{Site, distinct, steps, terminations, text};
 
@@ -39,14 +41,28 @@ fn the_next_start_exports_a_crashed_run_with_its_root_and_the_call_in_flight() {
 
     site.start().runtail.shutdown().unwrap();
     let spans = sink.spans();
-    assert_eq!(spans.len(), 12, "the run that had been dropped stays dropped");
+    assert_eq!(
+        spans.len(),
+        12,
+        "the run that had been dropped stays dropped"
+    );
     let root = spans.only("invoke_agent support");
     assert_eq!(root.text("runtail.total.termination"), Some("crashed"));
     assert_eq!(root.int("runtail.total.model_calls"), Some(5));
     assert_eq!(root.text("runtail.conversation.id"), Some("thread-7"));
     assert_eq!(root.resource.text("service.name"), Some("shop"));
-    assert!(root.is_error() && spans.iter().all(|span| span.is_root() || span.is_child_of(root)));
-    assert_eq!(spans.only("execute_tool delete_files").flag("runtail.unfinished"), Some(true));
+    assert!(
+        root.is_error()
+            && spans
+                .iter()
+                .all(|span| span.is_root() || span.is_child_of(root))
+    );
+    assert_eq!(
+        spans
+            .only("execute_tool delete_files")
+            .flag("runtail.unfinished"),
+        Some(true)
+    );
 
     site.start().runtail.shutdown().unwrap();
     assert_eq!(sink.span_count(), 12, "it is recovered once");
@@ -71,7 +87,10 @@ fn flush_exports_a_crashed_run() {
     let (site, _folder) = Site::new(sink.url());
     die_in_step_six(&site);
     let output = site.command(&["flush"]);
-    assert_eq!(text(&output.stdout), "12 spans delivered, 0 waiting; 1 unfinished runs recovered\n");
+    assert_eq!(
+        text(&output.stdout),
+        "12 spans delivered, 0 waiting; 1 unfinished runs recovered\n"
+    );
     assert!(output.status.success(), "{}", text(&output.stderr));
     assert_eq!(terminations(&sink.spans()), ["crashed"]);
 }
@@ -82,8 +101,16 @@ fn another_instrumentations_run_is_recovered_with_its_root() {
         let instance = site.start();
         let tracer = instance.provider.tracer("framework");
         tracer.in_span("POST /chat", |_| {
-            let attributes = [KeyValue::new("gen_ai.operation.name", "chat"), KeyValue::new("gen_ai.usage.input_tokens", 7)];
-            drop(tracer.span_builder("chat gpt-4o").with_attributes(attributes).start(&tracer));
+            let attributes = [
+                KeyValue::new("gen_ai.operation.name", "chat"),
+                KeyValue::new("gen_ai.usage.input_tokens", 7),
+            ];
+            drop(
+                tracer
+                    .span_builder("chat gpt-4o")
+                    .with_attributes(attributes)
+                    .start(&tracer),
+            );
             sleep(SETTLE);
             std::process::abort();
         })
@@ -130,7 +157,10 @@ fn a_kept_run_that_was_not_acknowledged_is_delivered_as_it_was_judged() {
     child_command(&site).output().unwrap();
     sink.restart();
     site.start().runtail.shutdown().unwrap();
-    assert_eq!((sink.span_count(), terminations(&sink.spans())), (7, vec!["error"]));
+    assert_eq!(
+        (sink.span_count(), terminations(&sink.spans())),
+        (7, vec!["error"])
+    );
 }
 
 fn now() -> u128 {
@@ -181,7 +211,12 @@ fn a_hundred_kills_lose_no_span_older_than_200_ms() {
         let killed_at = now();
         child.kill().unwrap();
         child.wait().unwrap();
-        for line in reader.join().unwrap().split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+        for line in reader
+            .join()
+            .unwrap()
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+        {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["call", trace, id, time] if time.parse::<u128>().unwrap() + 200 < killed_at => {
                     owed.entry(trace.into()).or_default().push(id.into());
@@ -194,12 +229,32 @@ fn a_hundred_kills_lose_no_span_older_than_200_ms() {
     site.start().runtail.shutdown().unwrap();
 
     let spans = distinct(sink.spans());
-    let calls: HashSet<_> = spans.iter().filter_map(|span| Some((span.trace_hex(), span.text("gen_ai.tool.call.id")?))).collect();
-    let roots: HashSet<_> = spans.iter().filter(|span| span.is_root()).map(|span| span.trace_hex()).collect();
-    let owed_calls: Vec<_> = owed.iter().flat_map(|(trace, ids)| ids.iter().map(|id| (trace.clone(), id.as_str()))).collect();
-    let missing = owed_calls.iter().filter(|call| !calls.contains(call)).count();
-    println!("{} calls of {} runs were owed", owed_calls.len(), owed.len());
+    let calls: HashSet<_> = spans
+        .iter()
+        .filter_map(|span| Some((span.trace_hex(), span.text("gen_ai.tool.call.id")?)))
+        .collect();
+    let roots: HashSet<_> = spans
+        .iter()
+        .filter(|span| span.is_root())
+        .map(|span| span.trace_hex())
+        .collect();
+    let owed_calls: Vec<_> = owed
+        .iter()
+        .flat_map(|(trace, ids)| ids.iter().map(|id| (trace.clone(), id.as_str())))
+        .collect();
+    let missing = owed_calls
+        .iter()
+        .filter(|call| !calls.contains(call))
+        .count();
+    println!(
+        "{} calls of {} runs were owed",
+        owed_calls.len(),
+        owed.len()
+    );
     assert!(owed_calls.len() > 1000, "the children hardly ran");
     assert_eq!(missing, 0, "of {}", owed_calls.len());
-    assert!(owed.keys().all(|trace| roots.contains(trace)), "a run has no root");
+    assert!(
+        owed.keys().all(|trace| roots.contains(trace)),
+        "a run has no root"
+    );
 }

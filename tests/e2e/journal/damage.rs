@@ -5,19 +5,28 @@ use std::path::Path;
 use std::thread::sleep;
 
 use runtail::{Flagged, TraceId};
-use runtail_tests::{Attributes, Sink, Spans, child_command, child_order, completed_run, failed_run};
+use runtail_tests::{
+    Attributes, Sink, Spans, child_command, child_order, completed_run, failed_run,
+};
 
 use super::crash::SETTLE;
 use super::{PATIENCE, Site, copy_dir, files_under, steps};
 
 /// How much of a file is written, since a live segment ends in zeros.
 fn written_len(bytes: &[u8]) -> usize {
-    bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
+    bytes
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1)
 }
 
 fn damage(file: &Path, at: usize, cut: bool) {
     let mut bytes = fs::read(file).unwrap();
-    if cut { bytes.truncate(at) } else { bytes[at] ^= 0x20 }
+    if cut {
+        bytes.truncate(at)
+    } else {
+        bytes[at] ^= 0x20
+    }
     fs::write(file, bytes).unwrap();
 }
 
@@ -46,20 +55,43 @@ fn damage_anywhere_costs_little_and_is_reported() {
     let mut random = fastrand::Rng::with_seed(3);
     for file in files_under(&original.dir) {
         let len = written_len(&fs::read(&file).unwrap());
-        let holds_spans = file.extension().is_some_and(|kind| kind == "live" || kind == "urgent");
+        let holds_spans = file
+            .extension()
+            .is_some_and(|kind| kind == "live" || kind == "urgent");
         // All of the first header, and then anywhere.
-        let mut places: Vec<_> = if holds_spans { (0..41).collect() } else { Vec::new() };
-        places.extend((0..if holds_spans { 60 } else { 4 }).filter(|_| len > 0).map(|_| random.usize(..len)));
-        for (at, cut) in places.into_iter().zip([false, false, true].into_iter().cycle()) {
+        let mut places: Vec<_> = if holds_spans {
+            (0..41).collect()
+        } else {
+            Vec::new()
+        };
+        places.extend(
+            (0..if holds_spans { 60 } else { 4 })
+                .filter(|_| len > 0)
+                .map(|_| random.usize(..len)),
+        );
+        for (at, cut) in places
+            .into_iter()
+            .zip([false, false, true].into_iter().cycle())
+        {
             let (site, _folder) = Site::new(sink.url());
             copy_dir(&original.dir, &site.dir);
-            damage(&site.dir.join(file.strip_prefix(&original.dir).unwrap()), at, cut);
+            damage(
+                &site.dir.join(file.strip_prefix(&original.dir).unwrap()),
+                at,
+                cut,
+            );
             let (before, instance) = (sink.span_count(), site.start());
             let _ = instance.runtail.flush(PATIENCE);
             let (arrived, total) = (sink.span_count() - before, instance.runtail.stats().total);
-            let what = format!("{} at {at}, cut: {cut}: {arrived} spans, {total:?}", file.display());
+            let what = format!(
+                "{} at {at}, cut: {cut}: {arrived} spans, {total:?}",
+                file.display()
+            );
             assert_eq!(total.journal_damage > 0, holds_spans, "{what}");
-            assert!(cut || arrived >= SPANS - 5, "a flipped byte costs one record: {what}");
+            assert!(
+                cut || arrived >= SPANS - 5,
+                "a flipped byte costs one record: {what}"
+            );
             assert!(holds_spans || arrived == SPANS, "{what}");
             assert_eq!(instance.runtail.stats().spans_waiting, 0, "{what}");
         }
@@ -73,7 +105,10 @@ fn a_damaged_held_run_comes_back_marked_or_not_at_all() {
     let instance = original.start();
     let trace_id = completed_run(&instance.agent, |run| {
         steps(run, 2);
-        instance.runtail.flag(TraceId::from(1), "makes the journal write").wait();
+        instance
+            .runtail
+            .flag(TraceId::from(1), "makes the journal write")
+            .wait();
         steps(run, 2);
     });
     instance.runtail.shutdown().unwrap();
@@ -90,9 +125,18 @@ fn a_damaged_held_run_comes_back_marked_or_not_at_all() {
         let lost = flushed.err().map_or(0, |undelivered| undelivered.lost);
         if found == Flagged::BroughtBack {
             assert_eq!(spans.len() as u64 + lost, 10, "at {at}");
-            assert!(spans.named("invoke_agent").iter().all(|root| root.int("runtail.spans_lost").unwrap_or(0) == lost as i64));
+            assert!(
+                spans
+                    .named("invoke_agent")
+                    .iter()
+                    .all(|root| root.int("runtail.spans_lost").unwrap_or(0) == lost as i64)
+            );
         } else {
-            assert_eq!((found, instance.runtail.stats().total.journal_damage), (Flagged::Unknown, 1), "at {at}");
+            assert_eq!(
+                (found, instance.runtail.stats().total.journal_damage),
+                (Flagged::Unknown, 1),
+                "at {at}"
+            );
         }
         outcomes.push(lost);
     }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use runtail::settings::ContentLevel;
 use runtail::{Failure, Flag, Flagged, Message, Reply, ToolCall, TraceId};
-use runtail_tests::{Attributes, Received, Sink, Spans, completed_run, failed_run, runtail_binary, wait_until};
+use runtail_tests::{
+    Attributes, Received, Sink, Spans, completed_run, failed_run, runtail_binary, wait_until,
+};
 
 use super::{PATIENCE, Site, steps, text};
 
@@ -21,28 +23,60 @@ fn a_flag_brings_back_a_dropped_run_whole_and_once() {
     let trace_id = completed_run(&instance.agent, |run| {
         steps(run, 3);
         let question = [Message::user("Where is my refund?")];
-        run.chat("openai", "gpt-4o").messages(&question).start().finish(&Reply::new(Message::assistant("Gone.")));
+        run.chat("openai", "gpt-4o")
+            .messages(&question)
+            .start()
+            .finish(&Reply::new(Message::assistant("Gone.")));
     });
     completed_run(&instance.agent, |run| steps(run, 3));
-    let flag = Flag::new("thumbs down").with_score(0.5).with_comment("rude; write to ann@example.com");
-    assert_eq!(instance.runtail.flag(trace_id, flag).wait(), Flagged::BroughtBack);
+    let flag = Flag::new("thumbs down")
+        .with_score(0.5)
+        .with_comment("rude; write to ann@example.com");
+    assert_eq!(
+        instance.runtail.flag(trace_id, flag).wait(),
+        Flagged::BroughtBack
+    );
     instance.runtail.flush(PATIENCE).unwrap();
 
     let spans = sink.spans();
     assert_eq!((spans.len(), spans.of_trace(trace_id).len()), (9, 9));
     let (root, note) = (spans.only("invoke_agent"), flag_span(&spans));
-    assert_eq!((root.texts("runtail.keep.reasons"), root.texts("runtail.keep.details")), (vec!["flagged"], vec!["thumbs down"]));
+    assert_eq!(
+        (
+            root.texts("runtail.keep.reasons"),
+            root.texts("runtail.keep.details")
+        ),
+        (vec!["flagged"], vec!["thumbs down"])
+    );
     assert_eq!(root.int("runtail.total.model_calls"), Some(4));
-    assert!(spans.iter().all(|span| span.int("runtail.weight") == Some(0) && !span.trace_state.contains("th:")));
-    assert!(spans.named("chat")[3].text("gen_ai.input.messages").unwrap().contains("Where is my refund?"));
+    assert!(
+        spans
+            .iter()
+            .all(|span| span.int("runtail.weight") == Some(0) && !span.trace_state.contains("th:"))
+    );
+    assert!(
+        spans.named("chat")[3]
+            .text("gen_ai.input.messages")
+            .unwrap()
+            .contains("Where is my refund?")
+    );
     assert!(note.is_child_of(root) && note.double("runtail.flag.score") == Some(0.5));
     let comment = note.text("runtail.flag.comment").unwrap();
-    assert!(comment.starts_with("rude") && !comment.contains("ann@"), "{comment}");
+    assert!(
+        comment.starts_with("rude") && !comment.contains("ann@"),
+        "{comment}"
+    );
 
-    assert_eq!(instance.runtail.flag(trace_id, "again").wait(), Flagged::AlreadyKept);
+    assert_eq!(
+        instance.runtail.flag(trace_id, "again").wait(),
+        Flagged::AlreadyKept
+    );
     instance.runtail.shutdown().unwrap();
     let next = site.start();
-    assert_eq!(next.runtail.flag(trace_id, "and again").wait(), Flagged::AlreadyKept);
+    assert_eq!(
+        next.runtail.flag(trace_id, "and again").wait(),
+        Flagged::AlreadyKept
+    );
     next.runtail.shutdown().unwrap();
     assert_eq!(sink.span_count(), 11);
 }
@@ -52,8 +86,16 @@ async fn the_caller_learns_what_was_found_and_the_flag_is_always_exported() {
     let sink = Sink::start();
     let (site, _folder) = Site::new(sink.url());
     let instance = site.start();
-    let (open, kept, elsewhere) = (instance.agent.start(), failed_run(&instance.agent, |_| {}), TraceId::from(7));
-    let expected = [(open.trace_id(), Flagged::Open, 2), (kept, Flagged::AlreadyKept, 2), (elsewhere, Flagged::Unknown, 1)];
+    let (open, kept, elsewhere) = (
+        instance.agent.start(),
+        failed_run(&instance.agent, |_| {}),
+        TraceId::from(7),
+    );
+    let expected = [
+        (open.trace_id(), Flagged::Open, 2),
+        (kept, Flagged::AlreadyKept, 2),
+        (elsewhere, Flagged::Unknown, 1),
+    ];
     for (trace_id, found, _) in expected {
         assert_eq!(instance.runtail.flag(trace_id, "wrong").await, found);
     }
@@ -61,7 +103,12 @@ async fn the_caller_learns_what_was_found_and_the_flag_is_always_exported() {
     instance.runtail.shutdown().unwrap();
     for (trace_id, _, at_least) in expected {
         let spans = sink.spans().of_trace(trace_id);
-        assert!(spans.len() >= at_least && spans.iter().any(|span| span.text("runtail.flag") == Some("wrong")));
+        assert!(
+            spans.len() >= at_least
+                && spans
+                    .iter()
+                    .any(|span| span.text("runtail.flag") == Some("wrong"))
+        );
     }
 }
 
@@ -86,11 +133,21 @@ fn a_late_error_brings_back_its_run() {
         steps(run, 2);
         handle = Some(run.clone());
     });
-    handle.unwrap().tool(&ToolCall::new("send_mail", "{}")).start().fail(Failure::new("bounced", ""));
+    handle
+        .unwrap()
+        .tool(&ToolCall::new("send_mail", "{}"))
+        .start()
+        .fail(Failure::new("bounced", ""));
     instance.runtail.shutdown().unwrap();
     let spans = sink.spans();
-    assert_eq!((spans.named("chat").len(), spans.named("execute_tool").len()), (2, 3));
-    assert_eq!(spans.only("invoke_agent").texts("runtail.keep.reasons"), ["late_error"]);
+    assert_eq!(
+        (spans.named("chat").len(), spans.named("execute_tool").len()),
+        (2, 3)
+    );
+    assert_eq!(
+        spans.only("invoke_agent").texts("runtail.keep.reasons"),
+        ["late_error"]
+    );
 }
 
 #[test]
@@ -102,12 +159,18 @@ fn a_run_is_found_among_many_segments_and_forgotten_after_the_hold() {
     for _ in 0..20 {
         steps(&long, 1);
         (0..5).for_each(|_| _ = completed_run(&instance.agent, |run| steps(run, 12)));
-        let _ = instance.runtail.flag(TraceId::from(1), "makes the journal write").wait();
+        let _ = instance
+            .runtail
+            .flag(TraceId::from(1), "makes the journal write")
+            .wait();
     }
     let trace_id = long.trace_id();
     long.set_termination(runtail::Termination::Completed);
     long.finish();
-    assert!(site.files("held").len() > 10 && site.files("live").len() <= 5, "the long run was not copied forward");
+    assert!(
+        site.files("held").len() > 10 && site.files("live").len() <= 5,
+        "the long run was not copied forward"
+    );
     instance.runtail.flag(trace_id, "wrong").wait();
     instance.runtail.shutdown().unwrap();
     assert_eq!(sink.spans().of_trace(trace_id).named("chat").len(), 20);
@@ -115,9 +178,16 @@ fn a_run_is_found_among_many_segments_and_forgotten_after_the_hold() {
     let (site, _folder) = Site::new(sink.url());
     let instance = site.start_with(|settings| settings.limits.hold = Duration::from_secs(1));
     let trace_id = completed_run(&instance.agent, |run| steps(run, 1));
-    wait_until("it is written", || !site.files("live").is_empty() || !site.files("held").is_empty());
-    wait_until("it expires", || site.files("live").is_empty() && site.files("held").is_empty());
-    assert_eq!(instance.runtail.flag(trace_id, "wrong").wait(), Flagged::Unknown);
+    wait_until("it is written", || {
+        !site.files("live").is_empty() || !site.files("held").is_empty()
+    });
+    wait_until("it expires", || {
+        site.files("live").is_empty() && site.files("held").is_empty()
+    });
+    assert_eq!(
+        instance.runtail.flag(trace_id, "wrong").wait(),
+        Flagged::Unknown
+    );
 }
 
 #[test]
@@ -125,19 +195,48 @@ fn another_process_flags_dropped_open_kept_and_unknown_runs() {
     let sink = Sink::start();
     let (site, _folder) = Site::new(sink.url());
     let instance = site.start();
-    let (dropped, kept) = (completed_run(&instance.agent, |run| steps(run, 2)), failed_run(&instance.agent, |_| {}));
+    let (dropped, kept) = (
+        completed_run(&instance.agent, |run| steps(run, 2)),
+        failed_run(&instance.agent, |_| {}),
+    );
     let open = instance.agent.start();
     steps(&open, 1);
     std::thread::sleep(super::crash::SETTLE);
-    for (trace_id, words, code) in [(dropped, "brought back", 0), (kept, "already kept", 0), (open.trace_id(), "open", 0), (TraceId::from(u128::MAX), "unknown", 1)] {
-        let output = site.command(&["flag", &trace_id.to_string(), "--reason", "wrong", "--score", "-1"]);
-        assert!(text(&output.stdout).starts_with(words), "{}{}", text(&output.stdout), text(&output.stderr));
+    for (trace_id, words, code) in [
+        (dropped, "brought back", 0),
+        (kept, "already kept", 0),
+        (open.trace_id(), "open", 0),
+        (TraceId::from(u128::MAX), "unknown", 1),
+    ] {
+        let output = site.command(&[
+            "flag",
+            &trace_id.to_string(),
+            "--reason",
+            "wrong",
+            "--score",
+            "-1",
+        ]);
+        assert!(
+            text(&output.stdout).starts_with(words),
+            "{}{}",
+            text(&output.stdout),
+            text(&output.stderr)
+        );
         assert_eq!(output.status.code(), Some(code));
     }
-    wait_until("the open run streams out", || sink.spans().of_trace(open.trace_id()).len() == 3);
+    wait_until("the open run streams out", || {
+        sink.spans().of_trace(open.trace_id()).len() == 3
+    });
     let spans = sink.spans().of_trace(dropped);
-    assert_eq!((spans.len(), flag_span(&spans).double("runtail.flag.score")), (6, Some(-1.0)));
-    assert!(spans.iter().all(|span| span.resource.text("service.name") == Some("shop")));
+    assert_eq!(
+        (spans.len(), flag_span(&spans).double("runtail.flag.score")),
+        (6, Some(-1.0))
+    );
+    assert!(
+        spans
+            .iter()
+            .all(|span| span.resource.text("service.name") == Some("shop"))
+    );
     assert_eq!(site.command(&["flag", "4bf92f35"]).status.code(), Some(2));
 }
 
@@ -149,7 +248,12 @@ fn a_flag_with_no_endpoint_is_left_for_the_service_to_deliver() {
     let dropped = completed_run(&instance.agent, |run| steps(run, 2));
     std::thread::sleep(super::crash::SETTLE);
     let mut command = Command::new(runtail_binary());
-    let output = command.env_clear().env("RUNTAIL_DIR", &site.dir).args(["flag", &dropped.to_string()]).output().unwrap();
+    let output = command
+        .env_clear()
+        .env("RUNTAIL_DIR", &site.dir)
+        .args(["flag", &dropped.to_string()])
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));
     assert_eq!(sink.span_count(), 6);
 }

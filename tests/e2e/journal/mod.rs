@@ -42,7 +42,14 @@ struct Instance {
 impl Site {
     fn new(url: String) -> (Self, TempDir) {
         let folder = TempDir::new().unwrap();
-        (Self { dir: folder.path().join("state"), url, service: "shop".into() }, folder)
+        (
+            Self {
+                dir: folder.path().join("state"),
+                url,
+                service: "shop".into(),
+            },
+            folder,
+        )
     }
 
     /// An instance that keeps only runs with a cause.
@@ -53,38 +60,81 @@ impl Site {
     fn start_with(&self, change: impl FnOnce(&mut Settings) + Send + 'static) -> Instance {
         let runtail = Runtail::builder()
             .environment([("RUNTAIL_DIR", self.dir.display().to_string())])
-            .configure(|settings| (settings.keep.baseline, settings.keep.suspicious, settings.keep.warmup) = (0.0, 0.0, 0))
+            .configure(|settings| {
+                (
+                    settings.keep.baseline,
+                    settings.keep.suspicious,
+                    settings.keep.warmup,
+                ) = (0.0, 0.0, 0)
+            })
             .configure(change)
-            .destination(Otlp::default().endpoint(&self.url).protocol(Protocol::HttpProtobuf))
+            .destination(
+                Otlp::default()
+                    .endpoint(&self.url)
+                    .protocol(Protocol::HttpProtobuf),
+            )
             .build()
             .unwrap();
-        let resource = Resource::builder_empty().with_service_name(self.service.clone()).build();
-        let provider = SdkTracerProvider::builder().with_resource(resource).with_span_processor(runtail.processor()).build();
-        Instance { agent: runtail.agent(&provider, "support"), runtail, provider }
+        let resource = Resource::builder_empty()
+            .with_service_name(self.service.clone())
+            .build();
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource)
+            .with_span_processor(runtail.processor())
+            .build();
+        Instance {
+            agent: runtail.agent(&provider, "support"),
+            runtail,
+            provider,
+        }
     }
 
     fn command(&self, args: &[&str]) -> Output {
         let mut command = Command::new(runtail_binary());
-        command.env_clear().env("RUNTAIL_DIR", &self.dir).env("OTEL_METRICS_EXPORTER", "none");
-        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url).args(args).output().unwrap()
+        command
+            .env_clear()
+            .env("RUNTAIL_DIR", &self.dir)
+            .env("OTEL_METRICS_EXPORTER", "none");
+        command
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url)
+            .args(args)
+            .output()
+            .unwrap()
     }
 
     fn files(&self, extension: &str) -> Vec<PathBuf> {
-        files_under(&self.dir).into_iter().filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+        files_under(&self.dir)
+            .into_iter()
+            .filter(|path| path.extension().is_some_and(|found| found == extension))
+            .collect()
     }
 }
 
 impl Instance {
     /// Shuts down without waiting long for a destination that is known to be down.
     fn stop_in_outage(self) -> Undelivered {
-        self.provider.shutdown_with_timeout(Duration::from_millis(200)).unwrap_err();
+        self.provider
+            .shutdown_with_timeout(Duration::from_millis(200))
+            .unwrap_err();
         self.runtail.shutdown().unwrap_err()
     }
 }
 
 fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<_> = paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    let paths = fs::read_dir(dir)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut files: Vec<_> = paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_under(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect();
     files.sort();
     files
 }
@@ -113,7 +163,10 @@ fn distinct(mut spans: Vec<Received>) -> Vec<Received> {
 }
 
 fn terminations(spans: &[Received]) -> Vec<&str> {
-    spans.iter().filter_map(|span| span.text("runtail.total.termination")).collect()
+    spans
+        .iter()
+        .filter_map(|span| span.text("runtail.total.termination"))
+        .collect()
 }
 
 fn text(bytes: &[u8]) -> &str {

@@ -18,34 +18,52 @@ fn kept_runs_and_ordinary_traces_wait_across_a_restart() {
     for _ in 0..10 {
         failed_run(&instance.agent, |run| steps(run, 2));
     }
-    instance.provider.tracer("web").in_span("GET /health", |_| {});
+    instance
+        .provider
+        .tracer("web")
+        .in_span("GET /health", |_| {});
     let undelivered = instance.stop_in_outage();
     assert_eq!((undelivered.waiting, undelivered.lost), (51, 0));
-    assert!(undelivered.to_string().contains(site.dir.to_str().unwrap()), "{undelivered}");
+    assert!(
+        undelivered.to_string().contains(site.dir.to_str().unwrap()),
+        "{undelivered}"
+    );
 
     sink.restart();
     site.start().runtail.shutdown().unwrap();
-    assert_eq!((sink.span_count(), terminations(&sink.spans())), (51, vec!["error"; 10]));
+    assert_eq!(
+        (sink.span_count(), terminations(&sink.spans())),
+        (51, vec!["error"; 10])
+    );
     assert!(site.files("urgent").is_empty() && site.files("waiting").is_empty());
 }
 
 #[test]
 fn an_outage_that_outgrows_memory_waits_on_disk() {
-    for trouble in [Reply::unavailable(), Reply::unauthenticated(), Reply::throttle(Duration::from_secs(1))] {
+    for trouble in [
+        Reply::unavailable(),
+        Reply::unauthenticated(),
+        Reply::throttle(Duration::from_secs(1)),
+    ] {
         let sink = Sink::start();
         let (site, _folder) = Site::new(sink.url());
         sink.always(trouble);
         let instance = site.start_with(|settings| settings.limits.memory = 1 << 20);
         for _ in 0..300 {
             failed_run(&instance.agent, |run| steps(run, 12));
-            wait_until("memory is freed", || instance.runtail.stats().memory_bytes < 600 << 10);
+            wait_until("memory is freed", || {
+                instance.runtail.stats().memory_bytes < 600 << 10
+            });
         }
         let stats = instance.runtail.stats();
         assert_eq!((stats.spans_waiting >= 7500, sink.span_count()), (true, 0));
         assert!(stats.disk_bytes > 2 << 20);
         sink.always(Reply::default());
         instance.runtail.flush(PATIENCE).unwrap();
-        assert_eq!((sink.span_count(), instance.runtail.stats().spans_waiting), (7500, 0));
+        assert_eq!(
+            (sink.span_count(), instance.runtail.stats().spans_waiting),
+            (7500, 0)
+        );
     }
 }
 
@@ -65,7 +83,13 @@ fn runs_refused_as_invalid_are_counted_and_block_nothing() {
     sink.always(Reply::default());
     failed_run(&instance.agent, |run| steps(run, 1));
     instance.runtail.flush(PATIENCE).unwrap();
-    assert_eq!((sink.span_count(), instance.runtail.stats().total.spans_lost[&Loss::Rejected]), (3, 5));
+    assert_eq!(
+        (
+            sink.span_count(),
+            instance.runtail.stats().total.spans_lost[&Loss::Rejected]
+        ),
+        (3, 5)
+    );
 }
 
 #[test]
@@ -99,10 +123,19 @@ fn the_demo_says_what_is_waiting_and_flush_delivers_it() {
     let (site, _folder) = Site::new(collector.url(Protocol::HttpProtobuf));
     collector.stop();
     let demo = site.command(&["demo", "--runs", "100", "--json"]);
-    let rows = text(&demo.stdout).lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    let kept: u64 = rows.filter(|row| row["kept"] == true).map(|row| row["spans"].as_u64().unwrap()).sum();
+    let rows = text(&demo.stdout)
+        .lines()
+        .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let kept: u64 = rows
+        .filter(|row| row["kept"] == true)
+        .map(|row| row["spans"].as_u64().unwrap())
+        .sum();
     assert_eq!(demo.status.code(), Some(1));
-    assert!(text(&demo.stderr).contains(&format!("{kept} spans are waiting")), "{kept}: {}", text(&demo.stderr));
+    assert!(
+        text(&demo.stderr).contains(&format!("{kept} spans are waiting")),
+        "{kept}: {}",
+        text(&demo.stderr)
+    );
     assert_eq!(site.command(&["flush"]).status.code(), Some(1));
 
     collector.restart();

@@ -14,14 +14,34 @@ fn waiting_runs_go_only_to_their_own_services_current_endpoint() {
     failed_run(&instance.agent, |run| steps(run, 1));
     instance.stop_in_outage();
 
-    let other = Site { service: "../billing".into(), url: other_sink.url(), ..shop.clone() };
+    let other = Site {
+        service: "../billing".into(),
+        url: other_sink.url(),
+        ..shop.clone()
+    };
     other.start().runtail.shutdown().unwrap();
     let unnamed = other.command(&["flush"]);
     assert_eq!(unnamed.status.code(), Some(2));
-    assert!(text(&unnamed.stderr).contains(r#"name one of "../billing", "shop""#), "{}", text(&unnamed.stderr));
-    assert!(other.command(&["flush", "--service", "../billing"]).status.success());
+    assert!(
+        text(&unnamed.stderr).contains(r#"name one of "../billing", "shop""#),
+        "{}",
+        text(&unnamed.stderr)
+    );
+    assert!(
+        other
+            .command(&["flush", "--service", "../billing"])
+            .status
+            .success()
+    );
 
-    Site { url: new_sink.url(), ..shop }.start().runtail.shutdown().unwrap();
+    Site {
+        url: new_sink.url(),
+        ..shop
+    }
+    .start()
+    .runtail
+    .shutdown()
+    .unwrap();
     assert_eq!((other_sink.span_count(), new_sink.span_count()), (0, 3));
 }
 
@@ -43,7 +63,13 @@ fn warm_up_carries_over_from_job_to_job() {
         completed_run(&job.agent, |run| steps(run, 1));
         job.runtail.shutdown().unwrap();
     }
-    assert_eq!(sink.spans().iter().filter(|span| span.texts("runtail.keep.reasons") == ["warmup"]).count(), 3);
+    assert_eq!(
+        sink.spans()
+            .iter()
+            .filter(|span| span.texts("runtail.keep.reasons") == ["warmup"])
+            .count(),
+        3
+    );
     assert_eq!(site.files("history").len(), 1);
 }
 
@@ -61,7 +87,9 @@ fn it_is_in_the_state_directory_for_its_owner_alone_and_holds_no_credentials() {
         ("RUNTAIL_REDACTION_KEY", "hunter2"),
     ];
     let runtail = Runtail::builder().environment(environment).build().unwrap();
-    let provider = opentelemetry_sdk::trace::SdkTracerProvider::builder().with_span_processor(runtail.processor()).build();
+    let provider = opentelemetry_sdk::trace::SdkTracerProvider::builder()
+        .with_span_processor(runtail.processor())
+        .build();
     completed_run(&runtail.agent(&provider, "support"), |run| steps(run, 1));
     let _ = provider.shutdown_with_timeout(std::time::Duration::from_secs(1));
 
@@ -69,9 +97,16 @@ fn it_is_in_the_state_directory_for_its_owner_alone_and_holds_no_credentials() {
     let files = files_under(&root);
     assert!(files.len() >= 4);
     for file in files {
-        assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains("hunter2"), "{file:?}");
+        assert!(
+            !String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains("hunter2"),
+            "{file:?}"
+        );
         for path in file.ancestors().take_while(|path| path.starts_with(&root)) {
-            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+            assert_eq!(
+                path.metadata().unwrap().permissions().mode() & 0o077,
+                0,
+                "{path:?}"
+            );
         }
     }
 }
@@ -98,7 +133,10 @@ fn without_a_usable_disk_it_works_from_memory_and_warns_once() {
         let (site, _folder) = Site::new(sink.url());
         let output = child_command(&(site, trouble)).output().unwrap();
         let log: Vec<_> = text(&output.stderr).lines().collect();
-        assert!(output.status.success() && log.len() == 1 && log[0].contains("working from memory"), "{trouble}: {log:?}");
+        assert!(
+            output.status.success() && log.len() == 1 && log[0].contains("working from memory"),
+            "{trouble}: {log:?}"
+        );
         assert_eq!(sink.span_count(), 30);
     }
 }

@@ -16,13 +16,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::ValueHint;
-<<<<<<< HEAD
 use opentelemetry_sdk::Resource;
-use runtail::{Builder, Runtail};
-=======
-use runtail::Destination;
 use runtail::settings::Mode;
->>>>>>> 33bf187 (Test and document the demo and the recording API)
+use runtail::{Builder, Runtail};
 
 use self::digest::{Digest, Judged};
 use self::perform::{perform, perform_to_file};

@@ -9,13 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use runtail::settings::Settings;
-<<<<<<< HEAD
 use runtail::{Builder, Runtail, SpanFile, Undelivered};
-use tempfile::NamedTempFile;
-=======
-use runtail::{Destination, Runtail, SpanFile, Undelivered};
 use tempfile::TempDir;
->>>>>>> 33bf187 (Test and document the demo and the recording API)
 
 use super::cast::Cast;
 use super::digest::Judged;
@@ -31,13 +26,8 @@ pub(super) type Delivery = Result<u64, Undelivered>;
 pub(super) fn perform(
     stage: &Stage,
     indexes: Range<u32>,
-<<<<<<< HEAD
-    settings: Settings,
-    builder: Builder,
-=======
     mut settings: Settings,
-    destination: Destination,
->>>>>>> 33bf187 (Test and document the demo and the recording API)
+    builder: Builder,
     each: &mut dyn FnMut(Judged),
 ) -> Result<Delivery> {
     // What an earlier demo learnt would change the verdicts.
@@ -101,16 +91,10 @@ pub(super) fn perform_to_file(
     let path = folder.path().join("spans.jsonl");
     File::create(&path)?;
     let mut settings = settings.clone();
-<<<<<<< HEAD
-    settings.journal.enabled = false;
-    let builder = Runtail::builder().destination(SpanFile::new(file.path()).unlimited());
-    let delivery = perform(stage, indexes, settings, builder, each)?;
-    Ok((file, delivery))
-=======
     settings.journal.enabled = true;
     settings.journal.dir = Some(folder.path().join("journal"));
-    let destination = SpanFile::new(&path).unlimited().into();
-    let delivery = perform(stage, indexes, settings, destination, each)?;
+    let builder = Runtail::builder().destination(SpanFile::new(&path).unlimited());
+    let delivery = perform(stage, indexes, settings, builder, each)?;
     Ok((
         Draft {
             path,
@@ -118,5 +102,4 @@ pub(super) fn perform_to_file(
         },
         delivery,
     ))
->>>>>>> 33bf187 (Test and document the demo and the recording API)
 }

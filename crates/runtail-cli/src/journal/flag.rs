@@ -37,7 +37,10 @@ pub(crate) struct Args {
 }
 
 fn whole_id(text: &str) -> Result<TraceId, &'static str> {
-    let id = text.parse::<IdPrefix>().ok().and_then(|prefix| prefix.whole());
+    let id = text
+        .parse::<IdPrefix>()
+        .ok()
+        .and_then(|prefix| prefix.whole());
     id.ok_or("expected all 32 hex digits of a trace id")
 }
 
@@ -56,5 +59,9 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     let printed = writeln!(out, "{words}").and_then(|()| out.flush());
     let (_, code) = deliver(runtail);
     printed?;
-    Ok(if found == Flagged::Unknown { ExitCode::FAILURE } else { code })
+    Ok(if found == Flagged::Unknown {
+        ExitCode::FAILURE
+    } else {
+        code
+    })
 }

@@ -25,7 +25,11 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     let (stats, code) = deliver(args.target.open(global)?);
     let mut out = terminal::stdout();
     let (spans, runs) = (stats.total.spans_exported, stats.total.runs_seen);
-    writeln!(out, "{spans} spans delivered, {} waiting; {runs} unfinished runs recovered", stats.spans_waiting)?;
+    writeln!(
+        out,
+        "{spans} spans delivered, {} waiting; {runs} unfinished runs recovered",
+        stats.spans_waiting
+    )?;
     out.flush()?;
     Ok(code)
 }

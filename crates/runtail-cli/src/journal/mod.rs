@@ -42,7 +42,11 @@ fn deliver(runtail: Runtail) -> (Stats, ExitCode) {
     let progress = terminal::span_progress();
     let mut before = None;
     while handle.flush(STRETCH).is_err() {
-        let Stats { total, spans_waiting, .. } = handle.stats();
+        let Stats {
+            total,
+            spans_waiting,
+            ..
+        } = handle.stats();
         progress.set_position(total.spans_exported);
         let now = Some((total.spans_exported, total.spans_seen, spans_waiting));
         if std::mem::replace(&mut before, now) == now || handle.stats().export_problem.is_some() {
@@ -57,5 +61,12 @@ fn deliver(runtail: Runtail) -> (Stats, ExitCode) {
         terminal::error(format_args!("{spans} spans were lost ({})", cause.as_str()));
     }
     let is_whole = outcome.is_ok() && stats.total.total_lost() == 0;
-    (stats, if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    (
+        stats,
+        if is_whole {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        },
+    )
 }

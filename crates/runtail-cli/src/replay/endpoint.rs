@@ -37,28 +37,46 @@ pub(super) struct Endpoint {
 impl Endpoint {
     pub(super) fn new(base_url: &str, timeout: Duration) -> Result<Self> {
         let url = chat_url(base_url)?;
-        let (host, is_secure) = (url.host().unwrap_or_default(), url.scheme_str() == Some("https"));
+        let (host, is_secure) = (
+            url.host().unwrap_or_default(),
+            url.scheme_str() == Some("https"),
+        );
         let var = |name| Some(env::var(name).ok()?.trim().to_owned()).filter(|key| !key.is_empty());
         // OpenAI's key is in many shells, and must not go to whichever server is being tried.
-        let key = var(KEY).or_else(|| var("OPENAI_API_KEY").filter(|_| is_secure && host == "api.openai.com"));
-        let is_local = host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let key = var(KEY)
+            .or_else(|| var("OPENAI_API_KEY").filter(|_| is_secure && host == "api.openai.com"));
+        let is_local = host == "localhost"
+            || host
+                .trim_matches(['[', ']'])
+                .parse()
+                .is_ok_and(|ip: IpAddr| ip.is_loopback());
         if key.is_some() && !is_secure && !is_local {
             bail!("{KEY} would go to {host} unencrypted; use https, or unset it");
         }
         let key = key.map(|key| {
-            let mut header = HeaderValue::try_from(format!("Bearer {key}")).context("the API key has characters that a header cannot hold")?;
+            let mut header = HeaderValue::try_from(format!("Bearer {key}"))
+                .context("the API key has characters that a header cannot hold")?;
             header.set_sensitive(true);
             anyhow::Ok((key, header))
         });
 
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds everywhere")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds everywhere"
+        )]
         let crypto = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = rustls::ClientConfig::builder_with_provider(crypto).with_safe_default_protocol_versions()?;
+        let tls = rustls::ClientConfig::builder_with_provider(crypto)
+            .with_safe_default_protocol_versions()?;
         let tls = match is_secure {
-            true => tls.with_native_roots().context("cannot read the system's root certificates")?,
+            true => tls
+                .with_native_roots()
+                .context("cannot read the system's root certificates")?,
             false => tls.with_root_certificates(rustls::RootCertStore::empty()),
         };
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth()).https_or_http().enable_http1();
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls.with_no_client_auth())
+            .https_or_http()
+            .enable_http1();
         Ok(Self {
             client: Client::builder(TokioExecutor::new()).build(connector.build()),
             provider: format().provider(host),
@@ -73,8 +91,15 @@ impl Endpoint {
         if let Some((_, header)) = &self.key {
             request = request.header(AUTHORIZATION, header);
         }
-        let (head, body) = self.client.request(request.body(Full::new(body))?).await?.into_parts();
-        let body = Limited::new(body, MAX_REPLY_LEN).collect().await.map_err(|error| anyhow!(error))?;
+        let (head, body) = self
+            .client
+            .request(request.body(Full::new(body))?)
+            .await?
+            .into_parts();
+        let body = Limited::new(body, MAX_REPLY_LEN)
+            .collect()
+            .await
+            .map_err(|error| anyhow!(error))?;
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 
@@ -82,16 +107,30 @@ impl Endpoint {
         let status = response.status().as_u16();
         // Some servers quote the key that they turn down.
         let mut body = String::from_utf8_lossy(response.body()).into_owned();
-        if let Some((key, _)) = self.key.as_ref().filter(|(key, _)| status != 200 || key.len() >= 16) {
+        if let Some((key, _)) = self
+            .key
+            .as_ref()
+            .filter(|(key, _)| status != 200 || key.len() >= 16)
+        {
             body = body.replace(key, "[key]");
         }
-        format().decode_reply(status, body.as_bytes(), Detail::Content).into_result().map_err(|failure| match failure {
-            runtail_providers::Failure::Provider(error) => {
-                let hint = if status == 401 && self.key.is_none() { format!(" (set {KEY})") } else { String::new() };
-                Failure::new(error.kind, format!("HTTP {status}: {}{hint}", terminal_line(&error.message)))
-            }
-            other => Failure::new("unreadable_reply", other.to_string()),
-        })
+        format()
+            .decode_reply(status, body.as_bytes(), Detail::Content)
+            .into_result()
+            .map_err(|failure| match failure {
+                runtail_providers::Failure::Provider(error) => {
+                    let hint = if status == 401 && self.key.is_none() {
+                        format!(" (set {KEY})")
+                    } else {
+                        String::new()
+                    };
+                    Failure::new(
+                        error.kind,
+                        format!("HTTP {status}: {}{hint}", terminal_line(&error.message)),
+                    )
+                }
+                other => Failure::new("unreadable_reply", other.to_string()),
+            })
     }
 }
 
@@ -100,20 +139,38 @@ impl Model for Endpoint {
         self.provider
     }
 
-    async fn complete(&self, model: &str, messages: &[Message], tools: &[ToolDefinition]) -> Result<Reply, Failure> {
+    async fn complete(
+        &self,
+        model: &str,
+        messages: &[Message],
+        tools: &[ToolDefinition],
+    ) -> Result<Reply, Failure> {
         let body = Bytes::from(request::body(model, messages, tools).to_string());
         let mut retries = 0;
         loop {
             let response = match tokio::time::timeout(self.timeout, self.post(body.clone())).await {
                 Ok(Ok(response)) => response,
-                Ok(Err(error)) => return Err(Failure::new("transport", format!("cannot reach the endpoint: {error:#}"))),
-                Err(_) => return Err(Failure::new("timeout", "the endpoint did not answer within --timeout")),
+                Ok(Err(error)) => {
+                    return Err(Failure::new(
+                        "transport",
+                        format!("cannot reach the endpoint: {error:#}"),
+                    ));
+                }
+                Err(_) => {
+                    return Err(Failure::new(
+                        "timeout",
+                        "the endpoint did not answer within --timeout",
+                    ));
+                }
             };
             let status = response.status();
             if retries == RETRIES || !(status.is_server_error() || status.as_u16() == 429) {
                 return self.decode(&response);
             }
-            let asked = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let asked = response
+                .headers()
+                .get(RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
             let wait = asked.map_or(Duration::from_millis(500 << retries), Duration::from_secs);
             tokio::time::sleep(wait.min(LONGEST_WAIT)).await;
             retries += 1;
@@ -131,12 +188,24 @@ fn format() -> runtail_providers::Endpoint {
 
 /// The URL is never quoted, since people put keys in it.
 fn chat_url(base: &str) -> Result<Uri> {
-    let (path, query) = base.trim().split_at(base.trim().find('?').unwrap_or(base.trim().len()));
-    let path = path.trim_end_matches('/').trim_end_matches("/chat/completions");
-    let url = format!("{path}/chat/completions{query}").parse::<Uri>().ok();
-    let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|host| !host.is_empty()));
+    let (path, query) = base
+        .trim()
+        .split_at(base.trim().find('?').unwrap_or(base.trim().len()));
+    let path = path
+        .trim_end_matches('/')
+        .trim_end_matches("/chat/completions");
+    let url = format!("{path}/chat/completions{query}")
+        .parse::<Uri>()
+        .ok();
+    let url = url.filter(|url| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url.host().is_some_and(|host| !host.is_empty())
+    });
     let url = url.context("--base-url must be a URL such as http://localhost:11434/v1")?;
-    if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+    if url
+        .authority()
+        .is_some_and(|authority| authority.as_str().contains('@'))
+    {
         bail!("--base-url must not hold a password; put the key in {KEY}");
     }
     Ok(url)

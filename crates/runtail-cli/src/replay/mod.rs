@@ -87,35 +87,73 @@ enum Miss {
 
 pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     let settings = global.settings()?;
-    let endpoint = args.base_url.as_ref().map(|url| Endpoint::new(url, args.timeout)).transpose()?;
-    let prompt = Prompt { model: args.model.clone(), system: args.system.as_deref().map(read_prompt).transpose()? };
+    let endpoint = args
+        .base_url
+        .as_ref()
+        .map(|url| Endpoint::new(url, args.timeout))
+        .transpose()?;
+    let prompt = Prompt {
+        model: args.model.clone(),
+        system: args.system.as_deref().map(read_prompt).transpose()?,
+    };
     // All are read first, so that a typing error in the last costs no call to a model.
     let cases = load(&args.cases)?;
-    let inputs = cases.iter().map(|case| case.path().into()).chain(args.system.clone());
-    let inputs = Inputs { files: inputs.filter(|path: &PathBuf| path.is_file()).collect() };
-    let out_file = args.out.as_ref().map(|path| OutFile::create(path, &inputs, global)).transpose()?;
+    let inputs = cases
+        .iter()
+        .map(|case| case.path().into())
+        .chain(args.system.clone());
+    let inputs = Inputs {
+        files: inputs.filter(|path: &PathBuf| path.is_file()).collect(),
+    };
+    let out_file = args
+        .out
+        .as_ref()
+        .map(|path| OutFile::create(path, &inputs, global))
+        .transpose()?;
     let draft = out_file.is_some().then(tempfile::tempdir).transpose()?;
-    let traces = draft.as_ref().map(|folder| folder.path().join("replays.jsonl"));
+    let traces = draft
+        .as_ref()
+        .map(|folder| folder.path().join("replays.jsonl"));
     let tracing = Tracing::new(settings, traces.as_deref())?;
 
     let times = args.repeat as usize;
-    let progress = terminal::progress(Some((cases.len() * times) as u64), "replaying {bar:30} {pos} of {len}");
-    let replays = cases.iter().flat_map(|case| std::iter::repeat_n(args.replay(case).traced(&tracing), times));
+    let progress = terminal::progress(
+        Some((cases.len() * times) as u64),
+        "replaying {bar:30} {pos} of {len}",
+    );
+    let replays = cases
+        .iter()
+        .flat_map(|case| std::iter::repeat_n(args.replay(case).traced(&tracing), times));
     let attempts = stream::iter(replays).map(async |replay| {
         let report = match &endpoint {
-            Some(endpoint) => internal::converse(replay.live_from(args.live_from), endpoint, &prompt).await,
+            Some(endpoint) => {
+                internal::converse(replay.live_from(args.live_from), endpoint, &prompt).await
+            }
             None => internal::play_back(replay),
         };
         progress.inc(1);
         // With no journal, spans that outran the file would be lost.
-        let flushed = if traces.is_some() { tracing.flush() } else { Ok(()) };
+        let flushed = if traces.is_some() {
+            tracing.flush()
+        } else {
+            Ok(())
+        };
         flushed.map(|()| Attempt::from(report))
     });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let attempts: Vec<_> = runtime.block_on(attempts.buffered(args.concurrency as usize).collect());
     drop((progress, tracing));
-    let mut attempts = attempts.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter();
-    let results = Vec::from_iter(cases.iter().map(|case| CaseResult::new(case, attempts.by_ref().take(times).collect())));
+    let mut attempts = attempts
+        .into_iter()
+        .collect::<Result<Vec<_>, _>>()?
+        .into_iter();
+    let results = Vec::from_iter(
+        cases
+            .iter()
+            .map(|case| CaseResult::new(case, attempts.by_ref().take(times).collect())),
+    );
 
     if let Some((mut file, traces)) = out_file.zip(traces) {
         io::copy(&mut File::open(traces)?, &mut file)?;
@@ -123,11 +161,17 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     }
     let mut out = terminal::stdout();
     match args.json {
-        true => results.iter().try_for_each(|result| terminal::json_line(&mut out, result))?,
+        true => results
+            .iter()
+            .try_for_each(|result| terminal::json_line(&mut out, result))?,
         false => results::write(&results, args.out.is_some(), &mut out)?,
     }
     out.flush()?;
-    Ok(if results.iter().all(|result| result.passed) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if results.iter().all(|result| result.passed) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 impl Args {
@@ -163,9 +207,15 @@ fn read_prompt(path: &Path) -> Result<String> {
         decoded.read_to_string(&mut text)
     });
     let len = read.with_context(|| format!("cannot read {}", path.display()))?;
-    let text = text.trim_start_matches('\u{feff}').trim_end().replace("\r\n", "\n");
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end()
+        .replace("\r\n", "\n");
     if len as u64 > MAX_PROMPT_LEN || text.is_empty() {
-        bail!("{}: a system prompt must not be empty or larger than 4 MiB", path.display());
+        bail!(
+            "{}: a system prompt must not be empty or larger than 4 MiB",
+            path.display()
+        );
     }
     Ok(text)
 }

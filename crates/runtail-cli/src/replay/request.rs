@@ -28,7 +28,10 @@ impl Writer {
         for part in message.parts() {
             match part {
                 Part::ToolCall(call) => {
-                    let id = call.id.clone().unwrap_or_else(|| format!("call_{}_{}", self.messages.len(), calls.len()));
+                    let id = call
+                        .id
+                        .clone()
+                        .unwrap_or_else(|| format!("call_{}_{}", self.messages.len(), calls.len()));
                     calls.push(json!({ "id": id, "type": "function", "function": { "name": call.name, "arguments": call.arguments } }));
                     self.unanswered.push_back(id);
                 }
@@ -37,9 +40,15 @@ impl Writer {
                     self.messages.push(json!({ "role": "tool", "tool_call_id": id.clone().or(next), "content": result }));
                     has_results = true;
                 }
-                Part::Uri(media) | Part::Blob(media) if media.modality == "image" && !matches!(&*media.source, "" | "data:,") => {
+                Part::Uri(media) | Part::Blob(media)
+                    if media.modality == "image" && !matches!(&*media.source, "" | "data:,") =>
+                {
                     let url = match part {
-                        Part::Blob(_) => format!("data:{};base64,{}", media.mime_type.as_deref().unwrap_or("image/png"), media.source),
+                        Part::Blob(_) => format!(
+                            "data:{};base64,{}",
+                            media.mime_type.as_deref().unwrap_or("image/png"),
+                            media.source
+                        ),
                         _ => media.source.clone(),
                     };
                     images.push(json!({ "type": "image_url", "image_url": { "url": url } }));
@@ -53,7 +62,10 @@ impl Writer {
         }
         let mut written = json!({ "role": if has_results { "user" } else { message.role().as_str() }, "content": text });
         if !images.is_empty() {
-            written["content"] = [json!({ "type": "text", "text": text })].into_iter().chain(images).collect();
+            written["content"] = [json!({ "type": "text", "text": text })]
+                .into_iter()
+                .chain(images)
+                .collect();
         }
         if !calls.is_empty() {
             written["tool_calls"] = calls.into();
@@ -66,7 +78,10 @@ impl Writer {
 }
 
 fn tool(tool: &ToolDefinition) -> Value {
-    let schema = tool.parameters.as_deref().and_then(|schema| serde_json::from_str(schema).ok());
+    let schema = tool
+        .parameters
+        .as_deref()
+        .and_then(|schema| serde_json::from_str(schema).ok());
     let schema: Value = schema.unwrap_or_else(|| json!({ "type": "object", "properties": {} }));
     let description = tool.description.as_deref().unwrap_or_default();
     json!({ "type": "function", "function": { "name": tool.name, "description": description, "parameters": schema } })

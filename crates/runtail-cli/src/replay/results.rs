@@ -69,43 +69,94 @@ impl CaseResult {
 
     /// The first replay that failed, or else the first.
     fn telling(&self) -> &Attempt {
-        self.replays.iter().find(|replay| !replay.passed).unwrap_or(&self.replays[0])
+        self.replays
+            .iter()
+            .find(|replay| !replay.passed)
+            .unwrap_or(&self.replays[0])
     }
 
     fn cells(&self) -> Cells {
         let count = self.replays.len();
         let mean = |of: fn(&Totals) -> Option<f64>| {
-            self.replays.iter().map(|replay| of(&replay.run.totals)).sum::<Option<f64>>().map(|sum| sum / count as f64)
+            self.replays
+                .iter()
+                .map(|replay| of(&replay.run.totals))
+                .sum::<Option<f64>>()
+                .map(|sum| sum / count as f64)
         };
         let whole = |mean: Option<f64>| units::count(mean.unwrap_or_default().round() as u64);
         let beside = |now: String, was: String| [(PLAIN, now), (DIM, format!(" ({was})"))];
-        let (style, word) = if self.passed { (GOOD, "pass") } else { (BAD, "FAIL") };
-        let rate = if count > 1 { format!(" {}/{count}", self.passes) } else { String::new() };
+        let (style, word) = if self.passed {
+            (GOOD, "pass")
+        } else {
+            (BAD, "FAIL")
+        };
+        let rate = if count > 1 {
+            format!(" {}/{count}", self.passes)
+        } else {
+            String::new()
+        };
         let was = &self.original.totals;
         Cells::default()
             .add(&self.case)
             .add_styled(style, format!("{word}{rate}"))
-            .add_parts(beside(self.telling().run.totals.termination.to_string(), was.termination.to_string()))
-            .add_parts(beside(whole(mean(|it| Some(it.steps as f64))), units::count(was.steps)))
-            .add_parts(beside(whole(mean(|it| Some(it.tokens() as f64))), units::count(was.tokens())))
-            .add_parts(beside(units::usd(mean(|it| it.cost_usd)), units::usd(was.cost_usd)))
+            .add_parts(beside(
+                self.telling().run.totals.termination.to_string(),
+                was.termination.to_string(),
+            ))
+            .add_parts(beside(
+                whole(mean(|it| Some(it.steps as f64))),
+                units::count(was.steps),
+            ))
+            .add_parts(beside(
+                whole(mean(|it| Some(it.tokens() as f64))),
+                units::count(was.tokens()),
+            ))
+            .add_parts(beside(
+                units::usd(mean(|it| it.cost_usd)),
+                units::usd(was.cost_usd),
+            ))
     }
 }
 
-pub(super) fn write(results: &[CaseResult], is_traced: bool, out: &mut impl Write) -> io::Result<()> {
-    let mut table = Table::new(&[("CASE", Left), ("RESULT", Left), ("ENDED (WAS)", Left), ("STEPS (WAS)", Right), ("TOKENS (WAS)", Right), ("COST (WAS)", Right)]);
+pub(super) fn write(
+    results: &[CaseResult],
+    is_traced: bool,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let mut table = Table::new(&[
+        ("CASE", Left),
+        ("RESULT", Left),
+        ("ENDED (WAS)", Left),
+        ("STEPS (WAS)", Right),
+        ("TOKENS (WAS)", Right),
+        ("COST (WAS)", Right),
+    ]);
     results.iter().for_each(|result| table.push(result.cells()));
     table.write(out)?;
     for result in results {
         let replay = result.telling();
         if !replay.findings.is_empty() {
-            let trace = replay.run.trace_id.as_ref().filter(|_| is_traced).map_or(String::new(), |id| format!(", replayed as trace {id}"));
+            let trace = replay
+                .run
+                .trace_id
+                .as_ref()
+                .filter(|_| is_traced)
+                .map_or(String::new(), |id| format!(", replayed as trace {id}"));
             writeln!(out, "\n{}{trace}", paint(BOLD, &result.case))?;
         }
-        for line in replay.findings.iter().flat_map(|finding| Vec::from_iter(finding.to_string().lines().map(String::from))) {
+        for line in replay
+            .findings
+            .iter()
+            .flat_map(|finding| Vec::from_iter(finding.to_string().lines().map(String::from)))
+        {
             writeln!(out, "  {}", terminal::safe(&line))?;
         }
     }
     let passed = results.iter().filter(|result| result.passed).count();
-    writeln!(out, "\n{passed} of {} passed", units::counted(results.len() as u64, "case"))
+    writeln!(
+        out,
+        "\n{passed} of {} passed",
+        units::counted(results.len() as u64, "case")
+    )
 }

@@ -1,7 +1,7 @@
 //! The `runtail` binary, run as a user runs it.
 
-mod demo;
 mod content;
+mod demo;
 mod frame;
 mod harness;
 mod input;

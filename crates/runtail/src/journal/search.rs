@@ -110,9 +110,19 @@ impl Journal {
         let mut bytes = Vec::new();
         file.rewind()?;
         file.read_to_end(&mut bytes)?;
-        for (_, entry) in
-            Entries::new(&bytes).filter(|(_, entry)| trace_ids.contains(&entry.header.trace_id))
-        {
+        let mut entries = Entries::new(&bytes);
+        let wanted = entries
+            .by_ref()
+            .filter(|(_, entry)| trace_ids.contains(&entry.header.trace_id));
+        let wanted: Vec<_> = wanted.collect();
+        // A live segment may be read in the middle of a write.
+        let damage = if name.kind == FileKind::Live {
+            0
+        } else {
+            entries.damaged
+        };
+        self.directory.known.lock().losses.damage += damage;
+        for (_, entry) in wanted {
             if entry.header.kind == Kind::Revived {
                 let writer = entry
                     .payload()
@@ -127,6 +137,7 @@ impl Journal {
                     .or_default();
                 sighting.lot.add(&entry);
                 sighting.is_in_live_segment |= name.kind == FileKind::Live;
+                sighting.is_in_damaged_segment |= damage > 0;
             }
         }
         Ok(())
