@@ -9,6 +9,9 @@ macro_rules! pages {
 pages! {
     content: "docs/content.md",
     export: "docs/export.md",
+    getting_started: "docs/getting-started.md",
+    providers: "docs/providers.md",
+    recording: "docs/recording.md",
     mappings: "docs/mappings.md",
     sampling: "docs/sampling.md",
     metrics: "docs/metrics.md",

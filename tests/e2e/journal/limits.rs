@@ -256,8 +256,8 @@ fn open_runs_that_outgrow_the_disk_too_are_exported_and_the_journal_recovers() {
     }
     runs.into_iter()
         .for_each(|run| run.fail(Failure::new("broken", "")));
-    instance.runtail.flush(PATIENCE).unwrap();
-    assert_eq!(sink.span_count(), 20 * 21);
+    let flushed = instance.runtail.flush(PATIENCE);
+    assert_eq!((flushed, sink.span_count()), (Ok(()), 20 * 21), "{:?}", instance.runtail.stats());
     wait_until("a dropped run is held again", || {
         let trace_id = completed_run(&instance.agent, |run| steps(run, 1));
         instance.runtail.flag(trace_id, "wrong").wait() == Flagged::BroughtBack

@@ -206,7 +206,7 @@ fn an_unknown_cost_is_not_counted_as_zero() {
         });
     });
     assert_eq!(export.sum("runtail.runs.unpriced", &[]), 1.0);
-    assert!(!export.has_prefix("runtail.run.cost_usd"));
+    assert_eq!(export.sum("runtail.run.cost_usd:count", &[]), 0.0);
 }
 
 #[test]

@@ -79,13 +79,13 @@ impl MessageTable {
         conversation: &Conversation<'a>,
         exportable: impl Fn(&'a Message) -> &'a Message,
     ) {
-        let mut expected = 0;
+        let (mut expected, mut is_unbroken) = (0, true);
         let mut number_of = |message: &'a Message| {
             let digest = message.digest();
             let next = self.digests.len();
             let number = match self.find(digest, expected) {
                 // A message said again at the end gets a second number, which keeps the run unbroken.
-                Some(earlier) if expected == next => {
+                Some(earlier) if is_unbroken && expected == next => {
                     put_message(out, next, |out| {
                         wire::put_varint(out, SAME_AS, earlier as u64)
                     });
@@ -106,6 +106,7 @@ impl MessageTable {
             if number == next {
                 self.digests.push(digest);
             }
+            is_unbroken &= number == expected;
             expected = number + 1;
             number as u64
         };

@@ -188,7 +188,7 @@ impl Sampler {
     /// Adds the next round to `entries`, not yet [sealed](crate::journal::seal). Say how
     /// writing it went before asking for another. Says whether more is waiting.
     pub fn poll_journal(&mut self, entries: &mut Vec<u8>) -> bool {
-        let full = self.feed.entries.len() + ROUND_LEN;
+        let full = self.feed.entries.len() + ROUND_LEN.min(self.feed.room / 4);
         while self.feed.entries.len() < full && self.feed.is_flowing() {
             let Some(trace_id) = self.feed.changed.pop_front() else {
                 break;

@@ -5,6 +5,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::metrics::data::ResourceMetrics;
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use opentelemetry_sdk::metrics::{SdkMeterProvider, Temporality};
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
 use runtail::settings::{ContentLevel, Settings};
 use runtail::{Agent, Decision, Failure, Otlp, Protocol, RunGuard, Runtail};
@@ -18,6 +22,27 @@ struct Ours {
     trial: Trial,
     runtail: Runtail,
     paced: AtomicUsize,
+}
+
+/// Metrics are aggregated and collected in earnest. Sending them once a minute is left out.
+struct Discard;
+
+impl PushMetricExporter for Discard {
+    async fn export(&self, _: &ResourceMetrics) -> OTelSdkResult {
+        Ok(())
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        Ok(())
+    }
+
+    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
+        Ok(())
+    }
+
+    fn temporality(&self) -> Temporality {
+        Temporality::Cumulative
+    }
 }
 
 fn settings(trial: Trial, settings: &mut Settings) {
@@ -43,6 +68,8 @@ pub(super) fn start(
         .environment([("RUNTAIL_DIR", journal.display().to_string())])
         .configure(move |own| settings(trial, own))
         .destination(Otlp::default().endpoint(endpoint).protocol(Protocol::Grpc));
+    let meters = SdkMeterProvider::builder().with_periodic_exporter(Discard);
+    let builder = if trial.metrics { builder.meter_provider(&meters.build()) } else { builder };
     let runtail = builder.build().expect("runtail starts");
     let provider = match trial.stack {
         Stack::Nothing => SdkTracerProvider::builder().with_span_processor(Nothing),
