@@ -108,6 +108,8 @@ fn every_destination_gets_the_same_spans() {
             let span = &mut received.span;
             (span.trace_id, span.span_id, span.parent_span_id) = Default::default();
             (span.start_time_unix_nano, span.end_time_unix_nano) = (0, 0);
+            // No status means an unset one.
+            span.status.get_or_insert_default();
             received
         };
         spans.into_iter().map(without_ids).collect()

@@ -224,13 +224,19 @@ fn a_full_journal_gives_up_held_runs_then_healthy_ones_and_never_passes_its_limi
         (total.spans_lost[&Loss::Disk], lost + spans.len() as u64),
         (lost, 400 * 25 + 1)
     );
-    assert!(total.runs_not_held >= 50);
     assert!(
         failed
             .iter()
             .all(|&trace_id| spans.of_trace(trace_id).len() == 25)
     );
     assert!(terminations(&spans).contains(&"completed"));
+    let is_gone =
+        |&&trace_id: &&TraceId| instance.runtail.flag(trace_id, "wrong").wait() == Flagged::Unknown;
+    let gone = dropped[1..].iter().filter(is_gone).count() as u64;
+    assert!(
+        gone > 0 && instance.runtail.stats().total.runs_not_held > gone,
+        "{gone} of {total:?}"
+    );
 }
 
 #[test]
@@ -257,7 +263,12 @@ fn open_runs_that_outgrow_the_disk_too_are_exported_and_the_journal_recovers() {
     runs.into_iter()
         .for_each(|run| run.fail(Failure::new("broken", "")));
     let flushed = instance.runtail.flush(PATIENCE);
-    assert_eq!((flushed, sink.span_count()), (Ok(()), 20 * 21), "{:?}", instance.runtail.stats());
+    assert_eq!(
+        (flushed, sink.span_count()),
+        (Ok(()), 20 * 21),
+        "{:?}",
+        instance.runtail.stats()
+    );
     wait_until("a dropped run is held again", || {
         let trace_id = completed_run(&instance.agent, |run| steps(run, 1));
         instance.runtail.flag(trace_id, "wrong").wait() == Flagged::BroughtBack

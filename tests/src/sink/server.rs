@@ -54,7 +54,8 @@ impl Server {
         let thread = thread::spawn(move || {
             let _quiet = opentelemetry::Context::enter_telemetry_suppressed_scope();
             // A receiver is another process, whose spans the sender would never see.
-            let _no_spans = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
+            let _no_spans =
+                tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()

@@ -150,6 +150,10 @@ impl Engine {
     /// Moves the parcels that are queued now to the outbox. Says whether it took them all.
     pub(super) fn shelve_waiting(&self, journal: &Journal) -> bool {
         let mut budget = self.sampler.lock().outgoing.queued_bytes();
+        // While the destination takes parcels and memory has room, no older one need go for these.
+        let may_evict = self.is_stopped()
+            || budget >= self.settings.limits.memory as usize / 2
+            || self.delivery.lock().problem.is_some();
         let mut took_all = true;
         for class in [Class::Urgent, Class::Kept, Class::PassThrough] {
             while took_all {
@@ -165,7 +169,10 @@ impl Engine {
                 if parcels.is_empty() {
                     break;
                 }
-                took_all = journal.shelve(&shelf).is_ok();
+                took_all = match may_evict {
+                    true => journal.shelve(&shelf).is_ok(),
+                    false => journal.shelve_without_loss(&shelf).is_ok(),
+                };
                 let mut sampler = self.sampler.lock();
                 let now = sampler.now();
                 if took_all {

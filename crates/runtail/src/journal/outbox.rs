@@ -71,7 +71,7 @@ impl Journal {
     }
 
     /// Writes a shelf if no waiting parcel has to go for it.
-    pub(super) fn shelve_without_loss(&self, shelf: &Shelf) -> io::Result<()> {
+    pub(crate) fn shelve_without_loss(&self, shelf: &Shelf) -> io::Result<()> {
         self.write_shelf(shelf, FileKind::Held)
     }
 

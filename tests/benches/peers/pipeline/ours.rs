@@ -69,7 +69,11 @@ pub(super) fn start(
         .configure(move |own| settings(trial, own))
         .destination(Otlp::default().endpoint(endpoint).protocol(Protocol::Grpc));
     let meters = SdkMeterProvider::builder().with_periodic_exporter(Discard);
-    let builder = if trial.metrics { builder.meter_provider(&meters.build()) } else { builder };
+    let builder = if trial.metrics {
+        builder.meter_provider(&meters.build())
+    } else {
+        builder
+    };
     let runtail = builder.build().expect("runtail starts");
     let provider = match trial.stack {
         Stack::Nothing => SdkTracerProvider::builder().with_span_processor(Nothing),
