@@ -74,3 +74,13 @@ fn a_mistake_stops_set_up_and_is_named() {
         assert!(error.to_string().contains(named), "{error}");
     }
 }
+
+#[test]
+fn the_manual_shows_the_real_defaults() {
+    let (_, rest) = include_str!("../../docs/settings.md")
+        .split_once("```toml\n")
+        .unwrap();
+    let shown: runtail::settings::Settings =
+        toml::from_str(rest.split_once("```").unwrap().0).unwrap();
+    assert_eq!(shown, runtail::settings::Settings::default());
+}

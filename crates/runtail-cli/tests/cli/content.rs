@@ -28,10 +28,17 @@ const SAID: &[&str] = &[
     "researcher says",
 ];
 /// These are only in tools' arguments, results and errors.
-const TOOLS: &[&str] = &["celsius", "Europe/Paris", "order_id\\", "A-404 not found"];
+const TOOLS: &[&str] = &["celsius", "Europe/Paris", "A-17\\", "A-404 not found"];
 /// These are in both.
 const EITHER: &[&str] = &[
-    "Paris", "degrees", "cloudy", "14:05 ", "\"14:05", "A-17", "A-404",
+    "Paris",
+    "degrees",
+    "cloudy",
+    "14:05 ",
+    "\"14:05",
+    "A-17",
+    "A-404",
+    "order_id\\",
 ];
 
 /// What `sample --out` writes for a capture under these settings.
@@ -69,7 +76,7 @@ fn no_text_of_the_captures_survives_by_default_and_totals_do() {
             &name,
             &format!("{KEEP_ALL}[content]\nmessages = 'full'\ntools = 'full'"),
         );
-        assert!(found(&full, &[SAID, TOOLS, EITHER]).len() >= 14, "{name}");
+        assert!(found(&full, &[SAID, TOOLS, EITHER]).len() >= 15, "{name}");
         let before = totals(&sandbox);
         for settings in ["", KEEP_ALL] {
             let kept = sampled(&sandbox, &name, settings);

@@ -1,6 +1,6 @@
-//! The manual's two diffs are of the examples that are compiled here, and add at most ten lines.
+//! The README's two diffs are of the examples that are compiled here, and add at most ten lines.
 
-const PAGE: &str = include_str!("../../../../docs/integrations.md");
+const PAGE: &str = include_str!("../../../../README.md");
 
 #[test]
 fn adding_runtail_takes_at_most_ten_lines() {
