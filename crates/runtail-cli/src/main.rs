@@ -9,6 +9,7 @@ mod input;
 mod journal;
 mod meters;
 mod out_file;
+mod relay;
 mod replay;
 mod report;
 mod run;
@@ -82,6 +83,7 @@ enum Command {
     Translate(translate::Args),
     Flag(journal::flag::Args),
     Flush(journal::flush::Args),
+    Relay(relay::Args),
     Completions(completions::Args),
 }
 
@@ -100,6 +102,7 @@ fn run(Cli { global, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Translate(args) => translate::run(&args, &global),
         Command::Flag(args) => journal::flag::run(&args, &global),
         Command::Flush(args) => journal::flush::run(&args, &global),
+        Command::Relay(args) => relay::run(&args, &global),
         Command::Completions(args) => completions::run(&args),
     }
 }

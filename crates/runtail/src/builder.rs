@@ -155,7 +155,7 @@ impl Builder {
         config::var(self.environment.as_ref(), name)
     }
 
-    fn into_parts(self) -> Result<Parts, SetupError> {
+    pub(crate) fn into_parts(self) -> Result<Parts, SetupError> {
         let env = |name: &str| config::var(self.environment.as_ref(), name);
         let mut settings = config::load(self.file.as_deref(), &env)?;
         self.changes

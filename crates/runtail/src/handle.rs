@@ -95,7 +95,7 @@ impl Handle {
     /// Keeps a run, whether it is open, over, or dropped within `limits.hold`. It returns at once; await
     /// or wait on the receipt to learn what was found.
     pub fn flag(&self, trace_id: TraceId, flag: impl Into<Flag>) -> FlagReceipt {
-        self.0.flag(trace_id, flag.into())
+        self.0.flag(trace_id, flag.into(), &self.0.intake.rule)
     }
 
     /// Blocks until all that is kept so far is delivered, for at most `timeout`. Open runs stay open.

@@ -33,6 +33,8 @@ mod journal;
 mod log;
 mod metrics;
 mod processor;
+#[doc(hidden)]
+pub mod receiver;
 mod record;
 #[doc(hidden)]
 pub mod store;

@@ -30,7 +30,8 @@ impl Origin {
             .map(|(_, value)| value)
     }
 
-    fn len(&self) -> usize {
+    /// The bytes that it holds.
+    pub fn size(&self) -> usize {
         self.resource.len()
             + self.resource_schema_url.len()
             + self.scope.len()
@@ -107,7 +108,7 @@ impl Batch {
             .find(|(_, group)| group.origin == *origin)
             .map(|(index, _)| index);
         let index = index.unwrap_or_else(|| {
-            self.len += origin.len() + GROUP_FRAMING;
+            self.len += origin.size() + GROUP_FRAMING;
             self.groups.push(Group {
                 origin: Arc::clone(origin),
                 spans: Vec::new(),

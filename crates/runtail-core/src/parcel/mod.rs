@@ -12,6 +12,7 @@ use opentelemetry::{SpanId, TraceId};
 
 pub use fold::fold_list;
 pub use messages::{Conversation, MessageTable, pack_tool_definitions};
+pub use records::for_each_span;
 pub use unpack::{ContentOut, Inline, Outbound, Placed, Unpacker};
 
 use crate::otlp::Origin;

@@ -78,6 +78,18 @@ pub(crate) fn read(records: &[u8]) -> impl Iterator<Item = (Record<'_>, &[u8])> 
     })
 }
 
+/// Calls `each` with the origin and the bytes of every span in records that stand alone.
+pub fn for_each_span(records: &[u8], mut each: impl FnMut(&Arc<Origin>, &[u8])) {
+    let mut origins = Origins::default();
+    for (record, _) in read(records) {
+        match record {
+            Record::Origin(index, origin) => origins.define(index, origin),
+            Record::Span(span) => each(&origins.get(span.origin), span.bytes),
+            Record::Message(_) | Record::Conversation(_) => {}
+        }
+    }
+}
+
 pub(crate) fn count_spans(records: &[u8]) -> u64 {
     wire::repeated(records, SPAN).count() as u64
 }

@@ -21,6 +21,13 @@ impl Reason {
         }
     }
 
+    pub(crate) fn request_failed() -> Self {
+        Self::new(
+            Cause::RequestFailed,
+            "a request in this trace ended in an error",
+        )
+    }
+
     /// The reason that a span's flag attribute gives, worded as a run's summary has it.
     pub(crate) fn flagged(why: &str) -> Self {
         const MAX_LEN: usize = 256;

@@ -14,10 +14,8 @@ pub(super) fn reasons(keep: &Keep, run: &RunSummary) -> Vec<Reason> {
     if run.failed() {
         add(Cause::Failed, failure(run));
     } else if run.request_failed && run.termination == Termination::Completed {
-        add(
-            Cause::RequestFailed,
-            "a request in this trace ended in an error".into(),
-        );
+        let Reason { cause, detail } = Reason::request_failed();
+        add(cause, detail);
     }
     run.flags
         .iter()

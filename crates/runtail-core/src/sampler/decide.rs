@@ -12,7 +12,7 @@ use crate::parcel::records::{self, SpanRecord};
 use crate::parcel::{Class, Label, Parcel, Weighting};
 use crate::policy::{Cause, Reason, Threshold, Verdict};
 use crate::settings::Mode;
-use crate::summary::{Ending, RunSummary};
+use crate::summary::{Ending, RunSummary, Tally};
 
 /// Buffers of dropped runs are reused up to this size and number.
 const SPARE_BUFFER_LEN: usize = 128 << 10;
@@ -38,6 +38,7 @@ impl Sampler {
             }
         } else {
             self.release(&mut trace);
+            self.remember_passed(&mut trace);
             self.feed.note_settled(trace_id, &trace.lot);
             self.released.insert(trace_id, (), 0);
         }
@@ -54,6 +55,10 @@ impl Sampler {
             .map(|extras| std::mem::take(&mut extras.unscrubbed))
             .unwrap_or_default();
         if !unscrubbed.is_empty() {
+            // The journal counts in bytes, so it gets the records before their length changes.
+            if self.feed.takes_all {
+                self.feed.put_spans(trace);
+            }
             trace.lot.records = records::rewrite(&trace.lot.records, true, |span, out| {
                 let span_id = SpanView::parse(span.bytes).map(|span| span.span_id);
                 let original = unscrubbed.iter().find(|(id, _)| Ok(*id) == span_id);
@@ -63,6 +68,9 @@ impl Sampler {
                 }
                 .put(out, &[]);
             });
+            if self.feed.takes_all {
+                trace.lot.journaled = trace.lot.records.len();
+            }
         }
         if trace.sampled {
             if trace.has_unsampled && !trace.is_run && self.config.source == Source::Processor {
@@ -92,9 +100,11 @@ impl Sampler {
         }
         trace.released = true;
         // Only a run's tally is ever summarised, and these spans are no longer part of one.
-        trace
-            .tally
-            .take_if(|tally| !trace.is_run || tally.len() >= super::timers::FOLD_AT);
+        let is_endless = |tally: &Tally| tally.len() >= super::timers::FOLD_AT;
+        if !trace.is_run || trace.tally.as_deref().is_some_and(is_endless) {
+            self.remember_passed(trace);
+            trace.tally = None;
+        }
         trace.extras.iter_mut().for_each(|extras| extras.sent = 0);
     }
 
@@ -152,6 +162,7 @@ impl Sampler {
             trace.open.set_journaled(false);
             // At once, or a crash before the next round would leave no sign that the run was open.
             self.feed.note_open_spans(trace, &self.config.mapping);
+            self.note_streaming(trace);
         }
     }
 

@@ -9,7 +9,7 @@ use opentelemetry::TraceId;
 use runtail_mapping::Mapping;
 
 use super::trace::{Lot, Trace};
-use super::{Sampler, stamps};
+use super::{Sampler, Source, stamps};
 use crate::journal::{Header, Kind};
 use crate::parcel::records::{self, SpanRecord};
 use crate::parcel::{Label, Parcel};
@@ -21,6 +21,8 @@ const ROUND_LEN: usize = 1 << 20;
 pub(super) struct Feed {
     /// The most bytes that may wait for the journal; zero if there is none.
     room: usize,
+    /// Whether every span is journaled, and not only those of runs while there is room.
+    pub(super) takes_all: bool,
     /// Whether the journal has stopped taking entries.
     stalled: bool,
     entries: Vec<u8>,
@@ -56,7 +58,7 @@ impl Feed {
 
     #[inline]
     pub(super) fn note_change(&mut self, trace: &mut Trace, added_bytes: usize) {
-        if self.is_on() && trace.is_run {
+        if self.is_on() && (trace.is_run || self.takes_all) {
             self.changed_bytes += added_bytes;
             if !std::mem::replace(&mut trace.awaits_journal, true) {
                 self.changed.push_back(trace.id);
@@ -64,7 +66,7 @@ impl Feed {
         }
     }
 
-    fn put(
+    pub(super) fn put(
         &mut self,
         kind: Kind,
         trace_id: TraceId,
@@ -82,7 +84,7 @@ impl Feed {
         lot.round = self.round;
     }
 
-    fn put_spans(&mut self, trace: &mut Trace) {
+    pub(super) fn put_spans(&mut self, trace: &mut Trace) {
         let records = std::mem::take(&mut trace.lot.records);
         let new = &records[trace.lot.journaled..];
         if !new.is_empty() {
@@ -129,7 +131,8 @@ impl Feed {
             self.changed.pop_back();
             trace.awaits_journal = false;
         }
-        let fits = self.is_flowing() || (trace.lot.spilled > 0 && kind == Kind::Kept);
+        let is_needed = kind == Kind::Kept && (trace.lot.spilled > 0 || self.takes_all);
+        let fits = self.is_flowing() || is_needed;
         if fits {
             self.put_spans(trace);
             self.put(kind, trace.id, &mut trace.lot, |out| label.encode(out));
@@ -141,7 +144,7 @@ impl Feed {
 
     /// Says whether the journal has the lot.
     pub(super) fn note_kept(&mut self, trace: &mut Trace, label: &Label) -> bool {
-        trace.is_run && self.close_lot(Kind::Kept, trace, label)
+        (trace.is_run || self.takes_all) && self.close_lot(Kind::Kept, trace, label)
     }
 
     /// Says whether the journal holds the lot.
@@ -177,6 +180,7 @@ impl Sampler {
     /// From now on there is a journal, which must be served with [`poll_journal`](Self::poll_journal).
     pub fn handle_journal_opened(&mut self) {
         self.feed.room = self.config.memory / 4;
+        self.feed.takes_all = self.config.source != Source::Processor;
     }
 
     /// About how many bytes wait for the journal.
@@ -222,6 +226,7 @@ impl Sampler {
     pub fn handle_journal_written(&mut self) {
         let feed = &mut self.feed;
         (feed.stalled, feed.in_flight, feed.unwritten_round) = (false, 0, feed.round);
+        self.custody.stalled_since = None;
         self.spill_if_short_of_memory();
     }
 
@@ -232,5 +237,8 @@ impl Sampler {
         self.feed
             .changed
             .retain(|trace_id| traces.contains_key(trace_id));
+        if self.feed.takes_all {
+            self.unclog_journal();
+        }
     }
 }

@@ -131,8 +131,7 @@ impl Sampler {
     /// and needs no lock; then call this again.
     pub fn handle_end(&mut self, span: &Arrival<'_>) -> Result<(), Vec<Message>> {
         let head = &span.reading.head;
-        if self.config.source != Source::Processor && self.was_received(head.trace_id, head.span_id)
-        {
+        if self.config.source != Source::Processor && self.came_before(head) {
             self.counters.spans_duplicate += 1;
             return Ok(());
         }
@@ -245,7 +244,7 @@ impl Sampler {
         }
         let serial = self.next_serial();
         self.schedule_visit(head.trace_id, serial);
-        Box::new(Trace {
+        let mut trace = Box::new(Trace {
             id: head.trace_id,
             serial,
             open: OpenSpans::default(),
@@ -278,7 +277,11 @@ impl Sampler {
             has_head: false,
             released: may_be_known && self.released.get(&head.trace_id).is_some(),
             awaits_journal: false,
-        })
+        });
+        if received && earlier.is_none() {
+            self.recall_failed_request(&mut trace);
+        }
+        trace
     }
 }
 

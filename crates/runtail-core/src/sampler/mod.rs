@@ -5,6 +5,7 @@
 
 mod alarms;
 mod counters;
+mod custody;
 mod decide;
 mod feed;
 mod ingest;
@@ -93,6 +94,11 @@ pub struct Sampler {
     released: Recent<TraceId, ()>,
     /// The spans of recent runs, if they may come again.
     received: Recent<TraceId, receiving::Received>,
+    /// Spans that recently passed through, if they may come again.
+    passed: Recent<[u8; 24], ()>,
+    /// Recent traces that were released with a failed request in them, which a run may yet join.
+    failed_early: Recent<TraceId, ()>,
+    custody: custody::Custody,
     /// Recent runs that were judged before their own span ended.
     cut_off: Recent<TraceId, bool>,
     finished: VecDeque<Finished>,
@@ -160,6 +166,9 @@ impl Sampler {
             fates: Recent::within(memory / 12),
             released: Recent::within(memory / 64),
             received: Recent::within(memory.min(64 << 20) / 16),
+            passed: Recent::within(memory.min(64 << 20) / 16),
+            failed_early: Recent::within(memory / 256),
+            custody: custody::Custody::default(),
             cut_off: Recent::within(memory / 256),
             finished: VecDeque::new(),
             revivals: VecDeque::new(),
@@ -221,6 +230,8 @@ impl Sampler {
             + self.fates.footprint()
             + self.released.footprint()
             + self.received.footprint()
+            + self.passed.footprint()
+            + self.failed_early.footprint()
             + self.cut_off.footprint()
     }
 

@@ -22,7 +22,8 @@ impl Sampler {
     #[inline]
     pub(super) fn enforce_memory_limit(&mut self) {
         let limit = self.config.memory;
-        if self.footprint() > limit - limit / 4 {
+        // Where spans are acknowledged, senders are made to wait instead.
+        if !self.feed.takes_all && self.footprint() > limit - limit / 4 {
             self.relieve();
         }
     }
@@ -47,6 +48,9 @@ impl Sampler {
     pub(super) fn spill_if_short_of_memory(&mut self) {
         if self.held_has_grown() && self.footprint() > self.config.memory / 2 {
             self.spill();
+            if self.feed.takes_all {
+                self.bound_open_traces();
+            }
         }
     }
 
@@ -95,7 +99,7 @@ impl Sampler {
         }
     }
 
-    fn export_unjudged(&mut self, trace: &mut Trace) {
+    pub(super) fn export_unjudged(&mut self, trace: &mut Trace) {
         if trace.is_run && trace.streaming().is_none() && self.config.mode != Mode::Off {
             let reason = Reason::new(Cause::Overload, "exported unjudged, for lack of memory");
             self.start_streaming(
@@ -161,7 +165,7 @@ impl Sampler {
 
     /// With too many open traces even to keep track of, the oldest are let through unjudged. Their later
     /// spans follow as they end.
-    fn forget_oldest_traces(&mut self, target: usize) {
+    pub(super) fn forget_oldest_traces(&mut self, target: usize) {
         while self.footprint() - self.outgoing.bytes() > target
             && let Some(visit) = self.visits.pop_front()
         {

@@ -5,7 +5,8 @@ use opentelemetry::{SpanId, TraceId};
 use super::timers::{ORDINARY_WAIT, SECOND};
 use super::trace::Trace;
 use super::{Sampler, Source, nanos};
-use crate::summary::Closure;
+use crate::policy::Reason;
+use crate::summary::{Closure, SpanHead};
 
 /// How long a run waits for a missing span, where nothing says whether it is to come.
 const WAIT_FOR_PARENT: u64 = 60 * SECOND;
@@ -65,8 +66,36 @@ impl Sampler {
             && self.now - trace.lot.since.max(streaming_since) < WAIT_FOR_VERDICT
     }
 
+    /// Whether a span has been judged or passed on already.
+    pub(super) fn came_before(&self, span: &SpanHead) -> bool {
+        self.was_received(span.trace_id, span.span_id)
+            || self.passed.get(&key(span.trace_id, span.span_id)).is_some()
+    }
+
+    /// Notes what is still needed of spans that have left unjudged.
+    pub(super) fn remember_passed(&mut self, trace: &mut Trace) {
+        let is_received = self.config.source != Source::Processor;
+        let Some(tally) = trace.tally.as_ref().filter(|_| is_received) else {
+            return;
+        };
+        for span_id in tally.span_ids() {
+            self.passed.insert(key(trace.id, span_id), (), 0);
+        }
+        if tally.has_failed_root() {
+            self.failed_early.insert(trace.id, (), 0);
+            self.recall_failed_request(trace);
+        }
+    }
+
+    /// A service that an agent called can report before the agent does. The verdict is the same either way.
+    pub(super) fn recall_failed_request(&self, trace: &mut Trace) {
+        if self.failed_early.get(&trace.id).is_some() {
+            trace.add_reason(Reason::request_failed());
+        }
+    }
+
     /// Whether a span was part of a run that has been judged.
-    pub(super) fn was_received(&self, trace_id: TraceId, span_id: SpanId) -> bool {
+    fn was_received(&self, trace_id: TraceId, span_id: SpanId) -> bool {
         self.received
             .get(&trace_id)
             .is_some_and(|spans| spans.0.binary_search(&span_id.to_bytes()).is_ok())
@@ -87,4 +116,11 @@ impl Sampler {
         let bytes = size_of_val(&*spans);
         self.received.insert(trace.id, Received(spans), bytes);
     }
+}
+
+fn key(trace_id: TraceId, span_id: SpanId) -> [u8; 24] {
+    let mut key = [0; 24];
+    key[..16].copy_from_slice(&trace_id.to_bytes());
+    key[16..].copy_from_slice(&span_id.to_bytes());
+    key
 }

@@ -149,7 +149,8 @@ impl Sampler {
                 .open
                 .iter()
                 .min_by_key(|span| span.start)
-                .map(|span| span.id);
+                .map(|span| span.id)
+                .or_else(|| trace.tally.as_ref()?.top_span());
             let earlier = trace.earlier().map(|fate| fate.span_id);
             let (parent_id, now) = (earlier.or(oldest).unwrap_or(SpanId::INVALID), self.now);
             self.update(trace_id, |sampler, trace| {
@@ -350,25 +351,11 @@ fn add_records(
     stored: &[u8],
     mut each: impl FnMut(&SpanView<'_>),
 ) {
-    let mut origins = Origins::default();
-    for (record, _) in records::read(stored) {
-        match record {
-            Record::Origin(index, origin) => origins.define(index, origin),
-            Record::Span(record) => {
-                let Ok(span) = SpanView::parse(record.bytes) else {
-                    continue;
-                };
-                tally.add(
-                    &reader.read(
-                        &span,
-                        &origins.get(record.origin),
-                        &reader.mapping.read(&span),
-                    ),
-                    span.name(),
-                );
-                each(&span);
-            }
-            Record::Message(_) | Record::Conversation(_) => {}
+    records::for_each_span(stored, |origin, span| {
+        if let Ok(span) = SpanView::parse(span) {
+            let facts = reader.mapping.read(&span);
+            tally.add(&reader.read(&span, origin, &facts), span.name());
+            each(&span);
         }
-    }
+    });
 }

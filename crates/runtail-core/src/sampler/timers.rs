@@ -57,6 +57,9 @@ impl Sampler {
     /// Moves the clock on to `now`, in Unix nanoseconds. Says whether to call again at once.
     pub fn handle_time(&mut self, now: u64) -> bool {
         self.now = self.now.max(now);
+        if self.custody.is_resuming {
+            return false;
+        }
         for _ in 0..VISITS_AT_ONCE {
             let Some(mut visit) = self.visits.pop_front_if(|visit| visit.due <= self.now) else {
                 if self.visits.capacity() > 1024 + 4 * self.visits.len() {

@@ -64,6 +64,20 @@ impl Tally {
             .any(|node| node.role == SpanRole::Agent && node.start < time)
     }
 
+    /// Whether a span with no parent in its own process has failed.
+    pub(crate) fn has_failed_root(&self) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| node.failed && node.parent == Parent::Outside)
+    }
+
+    /// The highest span that is known of above the first one, whether or not it has ended.
+    pub(crate) fn top_span(&self) -> Option<SpanId> {
+        let top = &self.nodes[tree::places(&self.nodes).first()?.top];
+        let is_root = top.parent_id == SpanId::INVALID;
+        Some(if is_root { top.id } else { top.parent_id })
+    }
+
     /// The spans added since the last [`fold`](Self::fold), in that order.
     pub(crate) fn span_ids(&self) -> impl DoubleEndedIterator<Item = SpanId> {
         self.nodes.iter().map(|node| node.id)

@@ -1,6 +1,7 @@
 //! Flags and late errors, and the dropped runs that they bring back from the journal.
 
 use opentelemetry::TraceId;
+use runtail_core::content::ContentRule;
 use runtail_core::sampler::{Flag, Flagged, Revival};
 use runtail_core::settings::ContentLevel;
 
@@ -21,11 +22,15 @@ pub(super) struct WaitingFlag {
 }
 
 impl Engine {
-    pub(crate) fn flag(&self, trace_id: TraceId, mut flag: Flag) -> FlagReceipt {
+    pub(crate) fn flag(
+        &self,
+        trace_id: TraceId,
+        mut flag: Flag,
+        rule: &ContentRule,
+    ) -> FlagReceipt {
         let (answer, receipt) = Answer::with_receipt();
         if trace_id != TraceId::INVALID {
             // A comment is often a customer's own words.
-            let rule = &self.intake.rule;
             let level = rule.mixed().max(ContentLevel::Redacted);
             flag.comment = flag
                 .comment
@@ -137,7 +142,7 @@ impl Engine {
             revival.stamp(&self.intake.reader, parcel);
             shelf.add(parcel);
         }
-        let is_shelved = journal.shelve(&shelf).is_ok();
+        let is_shelved = self.shelve(journal, &shelf, true);
         self.sampler.lock().handle_revived(revival.trace_id, label);
         for (lot, parcel) in dropped {
             journal.mark_revived(revival.trace_id, lot);

@@ -21,13 +21,8 @@ impl Engine {
     /// Opens the journal of this process's service, the first time that it is called.
     pub(crate) fn open_journal(self: &Arc<Self>, identity: Identity) {
         self.journal_opened.call_once(|| {
-            let (journal, limits) = (&self.settings.journal, &self.settings.limits);
-            let service = Service {
-                identity,
-                destination: self.destination.clone(),
-                disk_bytes: limits.disk,
-                hold_ms: u64::try_from(limits.hold.as_millis()).unwrap_or(u64::MAX),
-            };
+            let journal = &self.settings.journal;
+            let service = Service::new(identity, self.destination.clone(), &self.settings.limits);
             match &journal.dir {
                 _ if !journal.enabled => self.warn_of_journal("it is switched off"),
                 None => self.warn_of_journal("there is no state directory; set RUNTAIL_DIR"),
@@ -64,6 +59,11 @@ impl Engine {
 
     pub(super) fn warn_of_journal(&self, cause: impl Display) {
         self.journal_warning.call_once(|| {
+            if self.acknowledges {
+                return log::warn(format_args!(
+                    "senders are told to retry while the journal cannot be written: {cause}"
+                ));
+            }
             log::warn(format_args!(
                 "working from memory, so a crash or a long outage loses runs and a dropped run cannot be flagged; \
                  the journal cannot be written: {cause}"

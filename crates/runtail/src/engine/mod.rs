@@ -11,6 +11,7 @@ mod journaling;
 mod notices;
 mod observing;
 mod receipt;
+mod receiving;
 mod stats;
 mod supply;
 mod timekeeping;
@@ -85,6 +86,8 @@ pub(crate) struct Engine {
     delivery_changed: Condvar,
     destination: String,
     delivers: bool,
+    /// Whether senders are told that their spans are safe, so that none may be given up.
+    acknowledges: bool,
     journal: OnceLock<Journal>,
     journal_opened: Once,
     journal_warning: Once,
@@ -165,6 +168,7 @@ impl Engine {
             observers,
             reporting: Mutex::new(()),
             delivers: embargo.is_none(),
+            acknowledges: source != Source::Processor,
             delivery: Mutex::new(exporting::Status {
                 problem: embargo,
                 ..Default::default()

@@ -54,6 +54,9 @@ impl Upkeep {
         engine
             .recovering
             .store(self.recovery.is_some(), Ordering::Release);
+        if self.recovery.is_none() {
+            engine.sampler.lock().set_resuming(false);
+        }
         if is_due(self.saved, SAVE) {
             self.save_histories(engine, journal);
         }
@@ -64,7 +67,8 @@ impl Upkeep {
         let Some(recovery) = &mut self.recovery else {
             return false;
         };
-        let outcome = recovery.step(journal, |lot| {
+        let heir = engine.acknowledges.then_some(engine);
+        let outcome = recovery.step(journal, heir, |lot| {
             let (records, sketches) = (lot.records(), lot.sketches());
             engine.sampler.lock().handle_crashed(
                 &engine.intake.reader,
@@ -147,6 +151,14 @@ impl Engine {
             || sampler.outgoing.waiting_since().is_some_and(has_waited)
     }
 
+    /// Says whether the outbox took the shelf.
+    pub(super) fn shelve(&self, journal: &Journal, shelf: &Shelf, may_evict: bool) -> bool {
+        match may_evict && !self.acknowledges {
+            true => journal.shelve(shelf).is_ok(),
+            false => journal.shelve_without_loss(shelf).is_ok(),
+        }
+    }
+
     /// Moves the parcels that are queued now to the outbox. Says whether it took them all.
     pub(super) fn shelve_waiting(&self, journal: &Journal) -> bool {
         let mut budget = self.sampler.lock().outgoing.queued_bytes();
@@ -169,10 +181,7 @@ impl Engine {
                 if parcels.is_empty() {
                     break;
                 }
-                took_all = match may_evict {
-                    true => journal.shelve(&shelf).is_ok(),
-                    false => journal.shelve_without_loss(&shelf).is_ok(),
-                };
+                took_all = self.shelve(journal, &shelf, may_evict);
                 let mut sampler = self.sampler.lock();
                 let now = sampler.now();
                 if took_all {

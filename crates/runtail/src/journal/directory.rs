@@ -74,7 +74,7 @@ pub(super) fn private_file() -> OpenOptions {
     options
 }
 
-fn create_private_dirs(path: &Path) -> io::Result<()> {
+pub(super) fn create_private_dirs(path: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

@@ -25,6 +25,8 @@ pub(crate) struct Hold {
     /// Entries that are not written yet.
     pub(crate) pending: Vec<u8>,
     pub(crate) is_closed: bool,
+    /// Whether it is copying a dead process's segments, which makes room once it is done.
+    pub(super) is_inheriting: bool,
 }
 
 /// The segment that is being written.
@@ -66,6 +68,7 @@ impl Hold {
             head: None,
             pending: Vec::new(),
             is_closed: false,
+            is_inheriting: false,
         }
     }
 
@@ -74,7 +77,12 @@ impl Hold {
         let mut pending = std::mem::take(&mut self.pending);
         journal::seal(&mut pending);
         let mut rest = &pending[..];
-        let outcome = self.append(&mut rest, Need::Segment);
+        let need = if self.is_inheriting {
+            Need::Upkeep
+        } else {
+            Need::Segment
+        };
+        let outcome = self.append(&mut rest, need);
         if let Err(error) = &outcome {
             self.directory.give_way_to(error);
             self.pending = self.still_needed(rest);

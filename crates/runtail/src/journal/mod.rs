@@ -27,7 +27,7 @@ use self::directory::{Directory, Losses, Need};
 use self::hold::Hold;
 use self::name::{FileKind, Name};
 pub(crate) use self::outbox::{Claim, Shelf};
-pub(crate) use self::recovery::Recovery;
+pub(crate) use self::recovery::{Heir, Recovery};
 pub(crate) use self::search::Found;
 pub(crate) use self::service::{Identity, Service, default_root, identity};
 

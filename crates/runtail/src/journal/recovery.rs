@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 
-use runtail_core::journal::{Entries, Kind};
+use runtail_core::journal::{Entries, Entry, Kind};
 use runtail_core::parcel::{Class, Parcel};
 
 use super::Journal;
@@ -25,6 +25,14 @@ pub(crate) struct Recovery {
     lots: Option<Vec<u64>>,
     /// For failed runs, and for the rest.
     shelves: [Shelf; 2],
+}
+
+/// Carries on with a dead process's open traces, where otherwise they would be judged as crashed.
+pub(crate) trait Heir {
+    /// Takes an entry of an open lot, which it may have been given before.
+    fn take(&self, entry: &Entry<'_>);
+    /// Says whether all that it has taken is in its own journal.
+    fn secure(&self) -> bool;
 }
 
 impl Journal {
@@ -54,11 +62,12 @@ impl Journal {
 }
 
 impl Recovery {
-    /// Does a little more, and says whether all is done. `judge` is given each run that was open. After
-    /// an error, such as an outbox with no room yet, it can go on.
+    /// Does a little more, and says whether all is done. Runs that were open go to the `heir`, or else to
+    /// `judge`. After an error, such as an outbox with no room yet, it can go on.
     pub(crate) fn step(
         &mut self,
         journal: &Journal,
+        heir: Option<&impl Heir>,
         mut judge: impl FnMut(&StoredLot) -> Option<Parcel>,
     ) -> io::Result<bool> {
         if let Some(&segment) = self.unread.last() {
@@ -72,13 +81,15 @@ impl Recovery {
             lots
         });
         while !self.shelves.iter().any(|shelf| journal.is_full(shelf))
-            && let Some(lot) = lots.pop()
+            && let Some(number) = lots.pop()
         {
-            let lot = self.ledger.read(&journal.directory, lot);
+            let lot = self.ledger.read(&journal.directory, number);
             let parcel = match lot.label(Kind::Kept) {
                 Some(label) => Some(journal.parcel_of(lot.trace_id, label, lot.records())),
+                None if heir.is_some() => continue,
                 None => judge(&lot),
             };
+            self.ledger.close(number, name::now());
             parcel.inspect(|parcel| {
                 self.shelves[usize::from(parcel.label.class != Class::Urgent)].add(parcel)
             });
@@ -94,11 +105,41 @@ impl Recovery {
         if !lots.is_empty() {
             return Ok(false);
         }
-        while !self.ledger.segments.is_empty() {
+        if let Some(heir) = heir {
+            journal.hold.lock().is_inheriting = true;
+            self.bequeath(journal, heir)?;
+        }
+        self.retire_all_but(journal, 0)?;
+        journal.hold.lock().is_inheriting = false;
+        journal.directory.remove(&self.writer).map(|()| true)
+    }
+
+    /// A segment at a time, so that the old ones can make room for the new if the two do not fit.
+    fn bequeath(&mut self, journal: &Journal, heir: &impl Heir) -> io::Result<()> {
+        for left in (1..=self.ledger.segments.len()).rev() {
+            let segment = &self.ledger.segments[self.ledger.segments.len() - left];
+            if segment.live_bytes == 0 {
+                continue;
+            }
+            Entries::new(&read(journal, &segment.name)?)
+                .filter(|(_, entry)| self.ledger.is_live(entry.header.lot))
+                .for_each(|(_, entry)| heir.take(&entry));
+            if !heir.secure() {
+                self.retire_all_but(journal, left)?;
+                if !heir.secure() {
+                    return Err(io::Error::other("open traces cannot be journaled again"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn retire_all_but(&mut self, journal: &Journal, newest: usize) -> io::Result<()> {
+        while self.ledger.segments.len() > newest {
             self.ledger
                 .retire_oldest(&journal.directory, journal.hold_millis)?;
         }
-        journal.directory.remove(&self.writer).map(|()| true)
+        Ok(())
     }
 
     /// Gives up on the shelves, and hands over their parcels, for when the outbox cannot take them.
@@ -110,10 +151,7 @@ impl Recovery {
     }
 
     fn read_segment(&mut self, journal: &Journal, name: Name) -> io::Result<()> {
-        let bytes = match std::fs::read(journal.directory.path_of(&name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => read?,
-        };
+        let bytes = read(journal, &name)?;
         self.ledger.begin_segment(name);
         let (mut entries, now) = (Entries::new(&bytes), name::now());
         entries
@@ -122,5 +160,12 @@ impl Recovery {
         let is_cut = (bytes.len() as u64) < name.bytes;
         journal.directory.known.lock().losses.damage += entries.damaged.max(is_cut.into());
         Ok(())
+    }
+}
+
+fn read(journal: &Journal, segment: &Name) -> io::Result<Vec<u8>> {
+    match std::fs::read(journal.directory.path_of(segment)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read,
     }
 }

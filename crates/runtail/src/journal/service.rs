@@ -1,14 +1,16 @@
 //! Whose journal it is, and where that is.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use opentelemetry::Key;
 use opentelemetry_sdk::Resource;
+use runtail_core::settings::Limits;
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Directory, private_file};
+use super::directory::{Directory, create_private_dirs, private_file};
 use crate::config::Env;
 
 /// The format's version is in the path, so that no release misreads a later one's files.
@@ -79,6 +81,15 @@ pub(crate) fn default_root(env: Env<'_>) -> Option<PathBuf> {
 }
 
 impl Service {
+    pub(crate) fn new(identity: Identity, destination: String, limits: &Limits) -> Self {
+        Self {
+            identity,
+            destination,
+            disk_bytes: limits.disk,
+            hold_ms: u64::try_from(limits.hold.as_millis()).unwrap_or(u64::MAX),
+        }
+    }
+
     /// `[NAMESPACE/]NAME[@ENVIRONMENT]`.
     pub(crate) fn name(&self) -> String {
         let part = |before, key, after| {
@@ -125,6 +136,15 @@ impl Service {
         let hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes());
         root.join(VERSION_DIR)
             .join(format!("{}-{hash:016x}", readable.collect::<String>()))
+    }
+
+    /// Takes the lock that only one relay can have, for as long as the file stays open.
+    pub(crate) fn lock_for_relay(&self, root: &Path) -> io::Result<File> {
+        let path = self.path(root);
+        create_private_dirs(&path)?;
+        let file = private_file().open(path.join("relay"))?;
+        file.try_lock()?;
+        Ok(file)
     }
 
     pub(super) fn write(&self, directory: &Directory) -> io::Result<()> {

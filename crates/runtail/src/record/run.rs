@@ -283,7 +283,7 @@ impl Run {
             self.tell_engine(|span| span.text(keys::FLAG, &flag.reason));
             engine.with_sampler(|sampler| sampler.handle_keep(self.trace_id(), flag.to_reason()));
         } else {
-            engine.flag(self.trace_id(), flag);
+            engine.flag(self.trace_id(), flag, &engine.intake.rule);
         }
     }
 

@@ -32,6 +32,15 @@ const MAX_MESSAGE_CHARS: usize = 400;
 type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, tonic::body::Body>;
 
 impl Otlp {
+    /// Where it would send, given the process's environment. It is not part of the stable API.
+    #[doc(hidden)]
+    pub fn url(&self) -> Result<::http::Uri, ExportError> {
+        let settings = self
+            .clone()
+            .resolve(&|name| crate::config::var(None, name))?;
+        Ok(settings.endpoint)
+    }
+
     pub(super) fn open(self, env: Env<'_>) -> Result<Remote, ExportError> {
         let settings = self.resolve(env)?;
         Ok(Remote {
