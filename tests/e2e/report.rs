@@ -63,7 +63,13 @@ fn a_reader_filters_opens_a_run_and_a_step_and_markup_stays_text() {
         fetches(&pipeline.agent(MARKUP), &["one"]);
         fetches(&pipeline.agent("other"), &["one"]);
     });
-    assert_eq!(browser.texts(".charts .card").len(), 6);
+    let charts = [
+        "Steps per run",
+        "How runs ended",
+        "Error rate by tool",
+        "Time per run",
+    ];
+    assert_eq!(browser.texts(".charts h2"), charts, "none needs tokens");
     assert_eq!(browser.texts("tbody td:nth-child(5)"), ["4", "1", "1"]);
     browser.click("th:nth-child(3) button");
     assert_eq!(
@@ -90,6 +96,8 @@ fn a_reader_filters_opens_a_run_and_a_step_and_markup_stays_text() {
     assert_eq!(browser.texts(".step pre.result"), [MARKUP]);
     browser.click(".waterfall a.of-tool");
     browser.wait_for(".step h2", "Step 1 of 4");
+    browser.press("t");
+    browser.wait_for(".step h2", "Step 3 of 4");
     browser.press(ESCAPE);
     browser.wait_for(".runs [role=status]", "1 of 3 runs");
 
@@ -99,6 +107,35 @@ fn a_reader_filters_opens_a_run_and_a_step_and_markup_stays_text() {
     assert_ne!(background(), light);
     let effects = "[window.ran, document.images.length, performance.getEntriesByType('resource')]";
     assert_eq!(browser.evaluate(effects), json!([null, 0, []]));
+    browser.assert_quiet();
+}
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_long_run_opens_at_its_trouble_and_a_long_result_unfolds() {
+    let long = "line\n".repeat(100) + "the end";
+    let (browser, _folder) = open_report(|pipeline| {
+        let outcome = pipeline.agent("reader").run_sync(|run| {
+            for number in 1..=600 {
+                let call = ToolCall::new("fetch", json!({"page": number}).to_string());
+                let message = Message::new(Role::Assistant, vec![Part::ToolCall(call.clone())]);
+                let chat = run.chat("openai", "gpt-4o-mini");
+                chat.call_sync(|| Ok::<_, Failure>(Reply::new(message)))?;
+                let _ = run.tool(&call).call_sync(|| match number {
+                    590 => Err(Failure::new("gone", long.clone())),
+                    _ => Ok(String::new()),
+                });
+            }
+            Ok::<_, Failure>(())
+        });
+        outcome.unwrap();
+    });
+    browser.click("tbody a");
+    browser.wait_for(".step h2", "Step 590 of 600");
+    browser.wait_for(".line[aria-current]", "step 590:");
+    assert!(!browser.texts("pre.bad")[0].contains("the end"));
+    browser.click("pre.bad button");
+    browser.wait_for("pre.bad", "the end");
     browser.assert_quiet();
 }
 

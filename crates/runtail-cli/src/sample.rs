@@ -81,8 +81,8 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
             savings.add(sampling, trace.len(), bytes_out);
             if args.json && printed.is_ok() {
                 printed = terminal::json_line(&mut out, &row);
-            } else if !args.json && sampling.kept {
-                table.push(row.cells(id_digits));
+            } else if !args.json && sampling.kept && printed.is_ok() {
+                printed = table.stream(row.cells(id_digits), &mut out);
             }
             // The file is finished even if nobody reads the rows.
             Ok(printed.is_ok() || file.is_some())

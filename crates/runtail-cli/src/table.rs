@@ -9,6 +9,8 @@ use crate::terminal::{self, BOLD, PLAIN};
 
 /// Parts the cells of a row. No cell has one, because cells are made safe.
 const SEPARATOR: char = '\x1f';
+/// How many rows an endless table holds back.
+const PAGE: usize = 10_000;
 
 /// Which side of its column a cell keeps to.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +24,7 @@ pub(crate) struct Table {
     columns: Vec<(Align, usize)>,
     /// A row is one string, because there can be very many. Each cell is its width and its text.
     rows: Vec<Box<str>>,
+    has_content: bool,
 }
 
 /// One row of a [`Table`].
@@ -63,6 +66,7 @@ impl Table {
         let mut table = Self {
             columns: columns.iter().map(|&(_, align)| (align, 0)).collect(),
             rows: Vec::new(),
+            has_content: false,
         };
         let headings = columns.iter().map(|(heading, _)| heading);
         table.push(headings.fold(Cells::default(), |row, heading| {
@@ -75,13 +79,25 @@ impl Table {
         for ((_, widest), width) in self.columns.iter_mut().zip(cells.widths) {
             *widest = width.max(*widest);
         }
+        self.has_content |= !self.rows.is_empty();
         self.rows.push(cells.text.as_str().into());
+    }
+
+    /// Adds a row to a table that may be endless, and writes those before it if they are many.
+    /// A column can then widen from one such page to the next.
+    pub(crate) fn stream(&mut self, cells: Cells, out: &mut impl Write) -> io::Result<()> {
+        if self.rows.len() > PAGE {
+            self.write(out)?;
+            self.rows.clear();
+        }
+        self.push(cells);
+        Ok(())
     }
 
     /// Writes the table, unless it has only its headings.
     pub(crate) fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let mut line = String::new();
-        for row in self.rows.iter().filter(|_| self.rows.len() > 1) {
+        for row in self.rows.iter().filter(|_| self.has_content) {
             line.clear();
             let mut pieces = row.split(SEPARATOR);
             for &(align, widest) in &self.columns {

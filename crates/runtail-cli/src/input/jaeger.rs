@@ -20,7 +20,7 @@ struct Trace {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Process {
-    service_name: String,
+    service_name: Option<String>,
     tags: Option<Vec<Tag>>,
 }
 
@@ -31,11 +31,10 @@ struct Span {
     ids: Ids,
     #[serde(rename = "parentSpanID")]
     parent_span_id: Option<String>,
-    operation_name: String,
+    operation_name: Option<String>,
     references: Option<Vec<Reference>>,
-    /// In microseconds, like every time here.
-    start_time: u64,
-    duration: u64,
+    start_time: Micros,
+    duration: Micros,
     tags: Option<Vec<Tag>>,
     logs: Option<Vec<Log>>,
     #[serde(rename = "processID")]
@@ -61,7 +60,7 @@ struct Reference {
 
 #[derive(Deserialize)]
 struct Log {
-    timestamp: u64,
+    timestamp: Micros,
     fields: Option<Vec<Tag>>,
 }
 
@@ -74,18 +73,44 @@ struct Tag {
     value: Json,
 }
 
+/// Tools that rewrite a file may give a time a point, or quotes.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Json")]
+struct Micros(u64);
+
+impl TryFrom<Json> for Micros {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> Result<Self, Self::Error> {
+        // Microseconds since 1970 are exact in a float.
+        let micros = json.as_f64().or_else(|| json.as_str()?.parse().ok());
+        let micros = micros.filter(|micros| (0.0..f64::INFINITY).contains(micros));
+        micros.map(|micros| Self(micros as u64)).ok_or(NOT_A_TIME)
+    }
+}
+
+const NOT_A_TIME: &str = "a time must be a number of microseconds";
+
 type Encoded = (Rc<Origin>, Vec<u8>);
 
-/// The encoded spans of one trace, or what is wrong with it.
-pub(super) fn read_trace(json: &[u8]) -> Result<Vec<Encoded>, String> {
-    let trace: Trace = serde_json::from_slice(json).map_err(|error| {
-        // Other messages of serde's quote the value, which may be content.
-        let cause = error.to_string();
-        match cause.split_once(" at line ") {
-            Some((missing, _)) if missing.starts_with("missing field") => missing.to_owned(),
-            _ => format!("a value on its line {} has the wrong type", error.line()),
-        }
-    })?;
+/// How many bytes come before a fault, and its cause.
+fn describe(error: &serde_json::Error, json: &[u8]) -> (usize, String) {
+    let lines_before = json
+        .split_inclusive(|&byte| byte == b'\n')
+        .take(error.line().saturating_sub(1));
+    let offset = lines_before.map(<[u8]>::len).sum::<usize>() + error.column().saturating_sub(1);
+    let message = error.to_string();
+    // Other messages of serde's quote the value, which may be content.
+    let cause = match message.split_once(" at line ") {
+        Some((cause, _)) if cause.starts_with("missing field") || cause == NOT_A_TIME => cause,
+        _ => "a value has the wrong type",
+    };
+    (offset.min(json.len()), cause.into())
+}
+
+/// The encoded spans of one trace, or where it is wrong and how.
+pub(super) fn read_trace(json: &[u8]) -> Result<Vec<Encoded>, (usize, String)> {
+    let trace: Trace = serde_json::from_slice(json).map_err(|error| describe(&error, json))?;
     let processes = trace.processes.into_iter().flatten();
     let resources: HashMap<_, _> = processes
         .map(|(id, process)| (id, process.encode()))
@@ -104,7 +129,7 @@ pub(super) fn read_trace(json: &[u8]) -> Result<Vec<Encoded>, String> {
                     }),
             ),
         };
-        Ok((origin, span.encode()?))
+        Ok((origin, span.encode().map_err(|cause| (0, cause))?))
     };
     trace.spans.into_iter().map(encode).collect()
 }
@@ -119,9 +144,9 @@ fn origin(resource: Vec<u8>, scope: Vec<u8>) -> Rc<Origin> {
 
 impl Process {
     fn encode(self) -> Vec<u8> {
-        let name = KeyValue::new("service.name", self.service_name);
+        let name = (self.service_name).map(|name| KeyValue::new("service.name", name));
         let mut encoded = Vec::new();
-        for pair in [name].into_iter().chain(attributes(self.tags)) {
+        for pair in name.into_iter().chain(attributes(self.tags)) {
             put_attribute(
                 &mut encoded,
                 resource::ATTRIBUTES,
@@ -197,12 +222,12 @@ impl Span {
         if let Some(state) = take(&mut self.tags, "w3c.tracestate") {
             span.trace_state(&state);
         }
-        let nanos = |micros: u64| micros.saturating_mul(1000);
+        let nanos = |Micros(micros)| micros.saturating_mul(1000);
         span.ids(trace_id, span_id, parent.unwrap_or(SpanId::INVALID))
-            .name(&self.operation_name, &kind)
+            .name(&self.operation_name.unwrap_or_default(), &kind)
             .times(
                 nanos(self.start_time),
-                nanos(self.start_time.saturating_add(self.duration)),
+                nanos(self.start_time).saturating_add(nanos(self.duration)),
             )
             .status(&status)
             .attributes(&attributes(self.tags));

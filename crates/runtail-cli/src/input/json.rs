@@ -244,7 +244,7 @@ impl<'a> JsonFile<'a> {
                     self.groups.push(&span)?;
                 }
             }
-            Err(cause) => return Err(self.fault(0, &format!("not a Jaeger trace: {cause}"))),
+            Err((at, cause)) => return Err(self.fault(at, &format!("not a Jaeger trace: {cause}"))),
         }
         self.has_traces = true;
         self.window.advance(len);

@@ -3,10 +3,10 @@
 //! A trace is not known to be whole until the last file has been read, so spans are set aside as
 //! they come, and only an index of them is kept.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -15,26 +15,21 @@ use opentelemetry::TraceId;
 use runtail_core::otlp::wire::{self, Fields, Payload};
 use runtail_core::otlp::{Origin, SpanView};
 
+use super::origins::Origins;
+use super::scratch::Scratch;
 use super::{Inputs, Trace};
 use crate::terminal;
 
-/// Spans up to this size never touch the disk.
-const IN_MEMORY: usize = 16 << 20;
-/// From then on they are written this much at a time, while they are in the processor's cache.
-const WRITE: usize = 256 << 10;
-/// How many traces a thread takes at a time.
-const TURN: usize = 16;
+/// A thread takes this many traces at a time, or fewer if they reach this many bytes.
+const TURN: usize = 64;
+const TURN_BYTES: u64 = 512 << 10;
 
-/// Every trace of the input. Past a few megabytes their spans lie in a temporary file, which has no
-/// name and so is gone when the process ends.
+/// Every trace of the input.
 #[derive(Default)]
 pub(crate) struct Spool {
-    /// Each record is a protobuf field that holds a span, numbered for its origin from 1.
-    file: Option<Mutex<File>>,
-    file_len: u64,
-    /// The records that come after those in the file.
-    recent: Vec<u8>,
-    origins: Vec<Arc<Origin>>,
+    /// Each record is a protobuf field that holds a span, and has the number of its origin.
+    records: Scratch,
+    origins: Origins,
     /// By trace id, once all input is read.
     extents: Vec<Extent>,
 }
@@ -65,28 +60,24 @@ impl Entry<'_> {
     pub(crate) fn end(self) -> u64 {
         self.0.iter().map(|part| part.end).max().unwrap_or(0)
     }
+
+    fn len(self) -> u64 {
+        self.0
+            .iter()
+            .map(|part| part.records.end - part.records.start)
+            .sum()
+    }
 }
 
 impl Spool {
     /// Reads all of `inputs`, and keeps the traces that are `wanted`.
     pub(crate) fn read(inputs: &Inputs, wanted: impl Fn(TraceId) -> bool) -> Result<Self> {
         let mut spool = Self::default();
-        let mut numbers = HashMap::default();
-        let mut latest: Option<(Arc<Origin>, u32)> = None;
         inputs.read(|origin, span| {
             if !wanted(span.trace_id) {
                 return Ok(());
             }
-            // Neighbours mostly share their origin, which is long to hash.
-            latest.take_if(|(known, _)| !Arc::ptr_eq(known, origin));
-            let (_, number) = latest.get_or_insert_with(|| {
-                let number = numbers.entry(Arc::clone(origin)).or_insert_with(|| {
-                    spool.origins.push(Arc::clone(origin));
-                    spool.origins.len() as u32
-                });
-                (Arc::clone(origin), *number)
-            });
-            spool.push(*number, &span).with_context(|| {
+            spool.push(origin, &span).with_context(|| {
                 let place = std::env::temp_dir();
                 format!(
                     "cannot set spans aside in {}; set TMPDIR to a directory with room",
@@ -116,18 +107,8 @@ impl Spool {
 
     /// Reads a trace back.
     pub(crate) fn load(&self, entry: Entry<'_>) -> Result<Trace> {
-        let mut trace = Trace::default();
-        for extent in entry.0 {
-            self.read_back(&extent.records, &mut trace.bytes)
-                .context("cannot read back spans that were set aside")?;
-        }
-        let mut records = Fields::new(&trace.bytes);
-        while let Some((number, Payload::Bytes(span))) = records.next() {
-            let end = trace.bytes.len() - records.rest().len();
-            let origin = Arc::clone(&self.origins[number as usize - 1]);
-            trace.spans.push((origin, end - span.len()..end));
-        }
-        Ok(trace)
+        self.read_back(entry)
+            .context("cannot read back spans that were set aside")
     }
 
     /// Passes each of `entries` through `work`, on several threads, and then to `each`, in order.
@@ -140,7 +121,8 @@ impl Spool {
     ) -> Result<()> {
         let threads = super::threads();
         let progress = terminal::trace_progress(entries.len());
-        let take_turn = |turn: &[Entry<'_>]| -> Result<Vec<T>> {
+        let turns = turns(entries);
+        let take_turn = |turn: &&[Entry<'_>]| -> Result<Vec<T>> {
             turn.iter()
                 .map(|&entry| self.load(entry).map(&work))
                 .collect()
@@ -148,16 +130,12 @@ impl Spool {
         thread::scope(|scope| {
             let start = |nth| {
                 let (sender, receiver) = mpsc::sync_channel(2);
-                let mut results = entries
-                    .chunks(TURN)
-                    .skip(nth)
-                    .step_by(threads)
-                    .map(&take_turn);
+                let mut results = turns.iter().skip(nth).step_by(threads).map(&take_turn);
                 scope.spawn(move || results.all(|result| sender.send(result).is_ok()));
                 receiver
             };
             let workers: Vec<_> = (0..threads).map(start).collect();
-            for (turn, worker) in entries.chunks(TURN).zip(workers.iter().cycle()) {
+            for (turn, worker) in turns.iter().zip(workers.iter().cycle()) {
                 for (&entry, result) in turn.iter().zip(worker.recv()??) {
                     if !each(entry, result)? {
                         return Ok(());
@@ -169,10 +147,10 @@ impl Spool {
         })
     }
 
-    fn push(&mut self, origin: u32, span: &SpanView<'_>) -> io::Result<()> {
-        let from = self.len();
-        wire::put_bytes(&mut self.recent, origin, span.bytes);
-        let (trace_id, records) = (span.trace_id.to_bytes(), from..self.len());
+    fn push(&mut self, origin: &Arc<Origin>, span: &SpanView<'_>) -> io::Result<()> {
+        let origin = self.origins.number(origin)?;
+        let records = (self.records).push(|out| wire::put_bytes(out, origin, span.bytes))?;
+        let trace_id = span.trace_id.to_bytes();
         let (start, end) = (span.start, span.end.max(span.start));
         match self
             .extents
@@ -190,43 +168,40 @@ impl Spool {
                 end,
             }),
         }
-        if self.recent.len()
-            > if self.file.is_some() {
-                WRITE
-            } else {
-                IN_MEMORY
-            }
-        {
-            let file = match &mut self.file {
-                Some(file) => file,
-                none => none.insert(tempfile::tempfile()?.into()),
+        Ok(())
+    }
+
+    fn read_back(&self, entry: Entry<'_>) -> io::Result<Trace> {
+        let mut trace = Trace::default();
+        trace.bytes.reserve_exact(entry.len() as usize);
+        for extent in entry.0 {
+            self.records.read(&extent.records, &mut trace.bytes)?;
+        }
+        let mut origins = HashMap::default();
+        let mut records = Fields::new(&trace.bytes);
+        while let Some((number, Payload::Bytes(span))) = records.next() {
+            let origin = match origins.entry(number) {
+                Occupied(known) => known.into_mut(),
+                Vacant(place) => place.insert(self.origins.get(number)?),
             };
-            file.get_mut()
-                .unwrap_or_else(PoisonError::into_inner)
-                .write_all(&self.recent)?;
-            self.file_len = self.len();
-            self.recent.clear();
+            let end = trace.bytes.len() - records.rest().len();
+            trace
+                .spans
+                .push((Arc::clone(origin), end - span.len()..end));
         }
-        Ok(())
+        Ok(trace)
     }
+}
 
-    fn len(&self) -> u64 {
-        self.file_len + self.recent.len() as u64
-    }
-
-    fn read_back(&self, records: &Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
-        if let Some(file) = self.file.as_ref().filter(|_| records.start < self.file_len) {
-            let start = out.len();
-            out.resize(
-                start + (records.end.min(self.file_len) - records.start) as usize,
-                0,
-            );
-            let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
-            file.seek(SeekFrom::Start(records.start))?;
-            file.read_exact(&mut out[start..])?;
+fn turns<'s, 'a>(entries: &'s [Entry<'a>]) -> Vec<&'s [Entry<'a>]> {
+    let (mut traces, mut bytes) = (0, 0);
+    let shares_a_turn = |earlier: &Entry<'_>, _: &Entry<'_>| {
+        (traces, bytes) = (traces + 1, bytes + earlier.len());
+        let has_room = traces < TURN && bytes < TURN_BYTES;
+        if !has_room {
+            (traces, bytes) = (0, 0);
         }
-        let in_recent = |offset: u64| offset.saturating_sub(self.file_len) as usize;
-        out.extend_from_slice(&self.recent[in_recent(records.start)..in_recent(records.end)]);
-        Ok(())
-    }
+        has_room
+    };
+    entries.chunk_by(shares_a_turn).collect()
 }

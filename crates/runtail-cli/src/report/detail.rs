@@ -33,10 +33,14 @@ impl Detail {
     pub(super) fn to_json(&self, pool: &mut Pool) -> Value {
         let mut askers = HashMap::default();
         for step in &self.steps {
-            let tools = step.calls.iter().filter_map(|call| call.counted.as_ref());
-            askers.extend(tools.map(|(number, _)| (*number, step.number)));
+            let numbered = |call| Some((Call::number(call)?, (step.number, call)));
+            askers.extend(step.calls.iter().filter_map(numbered));
         }
-        let lines: Vec<_> = self.lines.iter().map(|it| line(it, &askers)).collect();
+        let lines: Vec<_> = self
+            .lines
+            .iter()
+            .map(|it| line(it, &askers, pool))
+            .collect();
         let steps: Vec<_> = self.steps.iter().map(|it| self.step(it, pool)).collect();
         json!({"lines": lines, "hidden_spans": self.hidden_spans, "steps": steps})
     }
@@ -76,11 +80,17 @@ impl Detail {
     }
 }
 
-fn line(line: &Line, askers: &HashMap<usize, usize>) -> Value {
+/// `askers` has each tool call by its number, with the step that asked for it.
+fn line(line: &Line, askers: &HashMap<usize, (usize, &Call)>, pool: &mut Pool) -> Value {
+    let asker = match line.kind {
+        Kind::Tool(number) => askers.get(&number),
+        _ => None,
+    };
+    let arguments = asker.and_then(|(_, call)| call.arguments.as_deref());
     let (kind, step) = match line.kind {
         Kind::Agent => ("agent", None),
         Kind::Step(number) => ("step", Some(number)),
-        Kind::Tool(number) => ("tool", askers.get(&number).copied()),
+        Kind::Tool(_) => ("tool", asker.map(|&(step, _)| step)),
         Kind::Decision => ("decision", None),
         Kind::Other => ("other", None),
     };
@@ -94,6 +104,7 @@ fn line(line: &Line, askers: &HashMap<usize, usize>) -> Value {
         "kind": kind,
         "step": step,
         "label": shorten(&line.label, 200),
+        "arguments": arguments.map(|text| pool.text(text)),
         "depth": line.depth,
         "at": line.at.as_secs_f64(),
         "seconds": line.took.map(|took| took.as_secs_f64()),

@@ -11,7 +11,7 @@ use super::pool::Pool;
 
 const STYLE: &str = include_str!("page/style.css");
 /// Each comes after those it imports.
-const MODULES: [&str; 9] = [
+const MODULES: [&str; 10] = [
     include_str!("page/dom.js"),
     include_str!("page/format.js"),
     include_str!("page/data.js"),
@@ -19,6 +19,7 @@ const MODULES: [&str; 9] = [
     include_str!("page/overview.js"),
     include_str!("page/list.js"),
     include_str!("page/step.js"),
+    include_str!("page/waterfall.js"),
     include_str!("page/run.js"),
     include_str!("page/main.js"),
 ];

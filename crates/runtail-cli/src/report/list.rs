@@ -40,8 +40,25 @@ pub(super) struct Listed {
     words: Vec<String>,
     /// Which of the page's details is its own.
     detail: Option<usize>,
-    /// 2 if it failed, 1 if anything else is wrong with it.
-    concern: u8,
+    concern: Concern,
+}
+
+/// How much is wrong with a run. The page has it as a number.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "u8")]
+enum Concern {
+    None,
+    /// A repeat, an error that it recovered from, or whatever else a sampler kept it for.
+    Odd,
+    /// It did not fail, and yet did not do its job.
+    Wrong,
+    Failed,
+}
+
+impl From<Concern> for u8 {
+    fn from(concern: Concern) -> Self {
+        concern as Self
+    }
 }
 
 impl<'a> List<'a> {
@@ -71,9 +88,14 @@ impl Listed {
         }
         let notes = oddities(run);
         let by_chance = |reason: &String| reason == "baseline" || reason == "warmup";
-        let is_odd = !notes.is_empty()
-            || run.termination != Termination::Completed
-            || !sampling.reasons.iter().all(by_chance);
+        let is_odd = !notes.is_empty() || !sampling.reasons.iter().all(by_chance);
+        let is_wrong = run.termination != Termination::Completed
+            || run.resolved == Some(false)
+            || run.truncated
+            || run.refused
+            || run.filtered
+            || run.looping_tool.is_some()
+            || !run.flags.is_empty();
         let why = [&sampling.why, &sampling.reasons][usize::from(sampling.why.is_empty())];
         let tools: BTreeSet<_> = run.tools.iter().map(|tool| tool.name()).collect();
         let labels = run.conversation_id.iter().chain(&run.tags);
@@ -93,7 +115,12 @@ impl Listed {
             why: short(why.iter().filter(|_| sampling.kept).map(String::as_str)),
             words: short(labels.map(String::as_str).chain(tools)),
             detail: None,
-            concern: if run.failed() { 2 } else { is_odd.into() },
+            concern: match (run.failed(), is_wrong, is_odd) {
+                (true, ..) => Concern::Failed,
+                (_, true, _) => Concern::Wrong,
+                (.., true) => Concern::Odd,
+                _ => Concern::None,
+            },
         }
     }
 
@@ -101,7 +128,7 @@ impl Listed {
         self.detail = Some(detail);
         if has_vanished_context {
             self.notes.push("context vanished".into());
-            self.concern = self.concern.max(1);
+            self.concern = self.concern.max(Concern::Wrong);
         }
     }
 }

@@ -127,7 +127,10 @@ impl Row<'_> {
             .add_styled(style_of(run.termination), run.termination.as_str())
             .add(units::count(run.model_calls))
             .add(units::count(run.tool_calls))
-            .add(units::count(run.tokens()))
+            .add(match run.tokens() {
+                0 if run.model_calls > 0 => "?".into(),
+                tokens => units::count(tokens),
+            })
             .add(units::usd(run.cost_usd))
             .add(units::duration(run.duration()))
             .add_styled(PLAIN, shorten(&self.notes(), 160))
@@ -141,7 +144,9 @@ impl Row<'_> {
             .all(|reason| reason == "baseline" || reason == "warmup");
         match by_chance || why.is_empty() {
             true => [reasons.clone(), oddities(self.run)].concat().join(", "),
-            false => why.join("; "),
+            // The sampler's findings on an unusual run already speak of its calls.
+            false if reasons.iter().any(|reason| reason == "suspicious") => why.join("; "),
+            false => [why.clone(), stumbles(self.run)].concat().join("; "),
         }
     }
 }
@@ -149,9 +154,13 @@ impl Row<'_> {
 /// What went wrong in a run, in a few words each.
 pub(crate) fn oddities(run: &RunSummary) -> Vec<String> {
     let word = |applies: bool, word: &str| applies.then(|| word.to_owned());
-    let some = |number, noun| (number > 0).then(|| units::counted(number, noun));
     let all = [
-        run.error_type.clone(),
+        run.error_type.as_deref().and_then(|kind| match kind {
+            _ if kind == run.termination.as_str() => None,
+            // A bare status code could be taken for a count.
+            _ if kind.parse::<u16>().is_ok() => Some(format!("error {kind}")),
+            _ => Some(kind.into()),
+        }),
         word(run.resolved == Some(false), "unresolved"),
         word(run.truncated, "truncated"),
         word(run.refused, "refused"),
@@ -159,12 +168,21 @@ pub(crate) fn oddities(run: &RunSummary) -> Vec<String> {
         run.looping_tool
             .as_ref()
             .map(|tool| format!("loop on {tool}")),
-        some(run.repeated_calls, "repeat"),
-        some(run.tool_errors, "tool error"),
         word(!run.flags.is_empty(), "flagged"),
         word(run.uncertain, "totals may be short"),
     ];
-    all.into_iter().flatten().collect()
+    all.into_iter().flatten().chain(stumbles(run)).collect()
+}
+
+fn stumbles(run: &RunSummary) -> Vec<String> {
+    let counts = [
+        (run.repeated_calls, "repeat"),
+        (run.tool_errors, "tool error"),
+    ];
+    let counts = counts.into_iter().filter(|&(number, _)| number > 0);
+    counts
+        .map(|(number, noun)| units::counted(number, noun))
+        .collect()
 }
 
 pub(crate) fn style_of(termination: Termination) -> Style {

@@ -7,7 +7,9 @@ use anstyle::Style;
 use foldhash::HashMap;
 use opentelemetry::SpanId;
 use runtail_core::summary::{Step, ToolUse};
-use runtail_mapping::{Decision, FinishReason, Mapping, SpanRole, SpanSource, ToolOutcome, keys};
+use runtail_mapping::{
+    Decision, FinishReason, Mapping, SpanRole, SpanSource, Termination, ToolOutcome, keys,
+};
 
 use super::row::{oddities, style_of};
 use super::{Calls, Run, RunSpan};
@@ -330,11 +332,10 @@ fn span_notes(RunSpan { view, facts, .. }: &RunSpan<'_>, calls: &Calls<'_>) -> N
         notes.extend(repeat_notes(tool).map(|note| (ODD, note)));
         failed |= tool.failed;
     }
-    notes.extend(
-        facts
-            .termination
-            .map(|ending| (style_of(ending), ending.to_string())),
-    );
+    let is_not_the_error =
+        |ending: &Termination| !failed || facts.error_type.as_deref() != Some(ending.as_str());
+    let ending = facts.termination.filter(is_not_the_error);
+    notes.extend(ending.map(|ending| (style_of(ending), ending.to_string())));
     if facts.tool_outcome == Some(ToolOutcome::Cancelled) {
         notes.push((ODD, "cancelled".into()));
     }

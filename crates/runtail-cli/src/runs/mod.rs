@@ -124,7 +124,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
         runs += u64::from(!matches!(output, Output::NoRun));
         match output {
             Output::NoRun | Output::LeftOut => return Ok(true),
-            Output::Cells(cells) => table.push(cells),
+            Output::Cells(cells) => table.stream(cells, &mut out)?,
             Output::Lines(lines) => out.write_all(&lines)?,
         }
         shown += 1;

@@ -28,6 +28,11 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// As in the tree.
+    pub(crate) fn number(&self) -> Option<usize> {
+        self.counted.as_ref().map(|(number, _)| *number)
+    }
+
     pub(crate) fn failed(&self) -> bool {
         self.counted.as_ref().is_some_and(|(_, tool)| tool.failed)
     }

@@ -1,11 +1,16 @@
 //! What happened to the context between a step and the one that continues it.
 
+use std::borrow::Cow;
+
 use foldhash::HashSet;
-use runtail_mapping::{Decision, Message, Role};
+use runtail_mapping::{Decision, Message, Part, Role};
 use similar::{Algorithm, DiffTag};
 
-use super::Step;
+use super::{Step, describe_part};
 use crate::units::{count, counted};
+
+/// How many messages further on a reworded one is looked for.
+const REACH: usize = 8;
 
 /// How the next step's input differs from this one's.
 #[derive(Default)]
@@ -35,15 +40,11 @@ impl Change {
             return change;
         }
         let lost = change.compare(&step.context, &next.context);
-        let history = step.context.iter().filter(|it| it.role() != Role::System);
-        let tokens = step.facts.usage.input.zip(next.facts.usage.input);
         let recorded = recorded_removals(step);
         if lost == 0 || recorded.is_some_and(|recorded| recorded >= lost) {
             return change;
         }
-        let shrank = tokens.is_none_or(|(before, after)| after < before);
-        if change.removed.len() == step.context.len() || (lost == history.count() && !shrank) {
-            // Another prompt altogether, or a history that the provider holds.
+        if change.starts_anew(step, next) {
             let note = format!("step {} starts a new context", next.number);
             change.notes.push(note);
         } else {
@@ -54,6 +55,20 @@ impl Change {
             });
         }
         change
+    }
+
+    /// Whether `next` has another prompt altogether, belongs to an agent that has no span, or has
+    /// a history that the provider holds.
+    fn starts_anew(&self, step: &Step, next: &Step) -> bool {
+        let is_instruction = |message: &&Message| message.role() == Role::System;
+        let opening = step.context.iter().take_while(is_instruction).count();
+        let history_gone = self.removed.iter().filter(|(at, _)| *at >= opening).count();
+        let tokens = step.facts.usage.input.zip(next.facts.usage.input);
+        let shrank = tokens.is_none_or(|(before, after)| after < before);
+        let task_gone = opening > 0 && self.removed.get(opening).is_some_and(|it| it.0 == opening);
+        self.removed.len() == step.context.len()
+            || (history_gone == step.context.len() - opening && !shrank)
+            || (task_gone && step.offered != next.offered)
     }
 
     /// Lists what was added and removed, and counts the messages that are gone or cut by half. One
@@ -68,21 +83,54 @@ impl Change {
             if tag == DiffTag::Equal {
                 continue;
             }
-            let mut in_its_place = after[added.clone()].iter();
-            let shrinks = removed.len() > added.len();
+            let mut in_its_place = &after[added.clone()];
             for position in removed {
                 let message = &before[position];
-                let is_reworded = in_its_place.next().is_some_and(|other| {
-                    other.role() == message.role() && other.text_len() * 2 >= message.text_len()
-                });
+                let mut near = in_its_place.iter().take(REACH);
+                let reworded = near.position(|other| is_reworded(message, other));
+                in_its_place = &in_its_place[reworded.map_or(0, |at| at + 1)..];
                 let has_moved = after.len() >= before.len() && still_there.contains(&old[position]);
-                lost += usize::from(!has_moved && (shrinks || !is_reworded));
+                lost += usize::from(!has_moved && reworded.is_none());
                 self.removed.push((position, message.clone()));
             }
             self.added.extend_from_slice(&after[added]);
         }
         lost
     }
+}
+
+/// Whether `new` still says at least half of what `old` did, about the same tool calls.
+/// Instructions may be replaced outright, as when one agent hands over to another.
+fn is_reworded(old: &Message, new: &Message) -> bool {
+    fn call_ids(message: &Message) -> impl Iterator<Item = &Option<String>> {
+        message.parts().iter().filter_map(|part| match part {
+            Part::ToolCall(call) => Some(&call.id),
+            Part::ToolResult { id, .. } => Some(id),
+            _ => None,
+        })
+    }
+    fn texts(message: &Message) -> Vec<Cow<'_, str>> {
+        message
+            .parts()
+            .iter()
+            .map(|part| describe_part(part).1)
+            .collect()
+    }
+    fn words<'a>(texts: &'a [Cow<'_, str>]) -> HashSet<&'a str> {
+        let words = texts
+            .iter()
+            .flat_map(|text| text.split(|c: char| !c.is_alphanumeric()));
+        words.filter(|word| !word.is_empty()).collect()
+    }
+    let shares_words = || {
+        let (old, new) = (texts(old), texts(new));
+        let (old, new) = (words(&old), words(&new));
+        old.intersection(&new).count() * 2 >= old.len()
+    };
+    old.role() == new.role()
+        && new.text_len() * 2 >= old.text_len()
+        && call_ids(old).eq(call_ids(new))
+        && (old.role() == Role::System || shares_words())
 }
 
 /// How many messages the step's decisions say were taken out, if any speaks of the context.

@@ -111,8 +111,8 @@ impl<W: Write> Printer<'_, W> {
     }
 
     fn result(&mut self, call: &Call) -> io::Result<()> {
-        let name = match &call.counted {
-            Some((number, _)) => format!("tool {number}: {}", call.name),
+        let name = match call.number() {
+            Some(number) => format!("tool {number}: {}", call.name),
             None => call.name.clone(),
         };
         let notes = [

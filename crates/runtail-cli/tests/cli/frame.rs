@@ -21,8 +21,9 @@ fn every_command_has_help_with_examples_and_completions() {
     assert!(commands.contains(&"runs"));
     for command in commands {
         let help = sandbox.run(&format!("{command} --help"));
+        let (_, examples) = help.text().split_once("Examples:").expect(command);
         assert!(
-            help.text().contains(&format!("  runtail {command}")),
+            examples.contains(&format!(" runtail {command}")),
             "{command}"
         );
         assert!(

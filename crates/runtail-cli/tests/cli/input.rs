@@ -92,7 +92,7 @@ fn every_form_gives_the_same_runs() {
         .to_string()
         .replace("resourceSpans", "batches")
         .replace("scopeSpans", "instrumentationLibrarySpans");
-    let forms: [(&str, Vec<u8>); 19] = [
+    let forms: [(&str, Vec<u8>); 20] = [
         ("one document", format!("{whole:#}").into()),
         ("an array", format!("{:#}", json!(requests())).into()),
         (
@@ -140,6 +140,19 @@ fn every_form_gives_the_same_runs() {
         (
             "an envelope",
             json!({"trace": whole, "metrics": {}}).to_string().into(),
+        ),
+        (
+            "Jaeger with times as text and with a point",
+            json!({"data": three_runs().map(|run| {
+                let mut trace = jaeger(&run.spans());
+                for span in trace["spans"].as_array_mut().unwrap() {
+                    span["startTime"] = span["startTime"].to_string().into();
+                    span["duration"] = span["duration"].as_f64().into();
+                }
+                trace
+            })})
+            .to_string()
+            .into(),
         ),
         (
             "Jaeger",
@@ -234,7 +247,7 @@ fn other_files_get_the_cause_and_the_place() {
         .position(|bytes| bytes == b"chat")
         .unwrap();
     damaged[name] = 0xff;
-    let cases: [(Vec<u8>, &str); 15] = [
+    let cases: [(Vec<u8>, &str); 16] = [
         (b"".into(), "empty"),
         (b"{}".into(), "no spans"),
         (
@@ -247,6 +260,10 @@ fn other_files_get_the_cause_and_the_place() {
         (br#"[{"traceId":"1","localEndpoint":{}}]"#.into(), "Zipkin"),
         (br#"{"resourceLogs":[{}]}"#.into(), "metrics or logs"),
         (br#"{"data":[{"id":1}]}"#.into(), "missing field `spans`"),
+        (
+            b"\n{\"spans\":[\n{\"startTime\":\"soon\",\"duration\":1}]}".into(),
+            "line 3, column 19: not a Jaeger trace: a time must be",
+        ),
         (text[..200].into(), "line 1 is cut off"),
         (
             text.replacen('\n', "\noops\n", 1).into(),
@@ -319,6 +336,20 @@ fn megabytes_of_lines_keep_their_spans_and_their_line_numbers() {
     );
     runs(text.replace(&trace_id(170), "x")).refused_with("line 170,");
     runs(text.replace(&trace_id(390), "x")).refused_with("line 390,");
+}
+
+#[test]
+fn runs_that_each_have_a_resource_of_their_own_keep_it() {
+    let service = |number| format!("{number} {}", "x".repeat(100_000));
+    let line = |number| {
+        let mut request = request(&Run::new(number, "a").spans());
+        request["resourceSpans"][0]["resource"]["attributes"][0]["value"]["stringValue"] =
+            service(number).into();
+        format!("{request}\n")
+    };
+    let sandbox = Sandbox::holding((1..=100).map(line).collect::<String>());
+    let services = sandbox.run("runs traces --spans").column("service");
+    assert!(services == (1..=100).map(service).collect::<Value>());
 }
 
 #[test]

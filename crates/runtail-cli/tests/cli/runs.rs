@@ -54,6 +54,17 @@ a0000003  2026-01-01 03:00:00  billing  error          1      1     110  $0.0000
 }
 
 #[test]
+fn a_very_long_table_has_each_run_once_and_one_heading() {
+    let sandbox = Sandbox::holding(lines((1..=10_001).map(|number| Run::new(number, "a"))));
+    let outcome = sandbox.run("runs traces");
+    let ids: Vec<_> = outcome.text().lines().map(|line| &line[..8]).collect();
+    let expected: Vec<_> = (1..=10_001)
+        .map(|number| format!("a{number:07x}"))
+        .collect();
+    assert!(ids[0] == "TRACE   " && ids[1..] == expected);
+}
+
+#[test]
 fn options_choose_and_order_runs() {
     let sandbox = Sandbox::holding(lines(three_runs()));
     for (options, numbers) in [

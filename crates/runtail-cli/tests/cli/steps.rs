@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::Sandbox;
+use crate::harness::{Outcome, Sandbox};
+use crate::recorded::data;
 use crate::spans::{Run, lines, request, three_runs, trace_id};
 
 fn text(role: &str, content: &str) -> Value {
@@ -117,8 +118,21 @@ fn only_a_loss_that_no_decision_covers_is_pointed_out() {
     );
     assert_eq!(alarm(|it| it[0] = text("system", "Be short."), &[]), None);
     assert_eq!(alarm(|it| *it = vec![text("user", "Grade it.")], &[]), None);
+    let reminded = |it: &mut Vec<Value>| it[1] = text("user", "Find it. Two steps are left.");
+    assert_eq!(alarm(reminded, &[]), None);
+    let replaced = alarm(|it| it[3] = found("a", "[removed to save room]"), &[]);
+    assert!(replaced.unwrap().starts_with("1 message left"));
     let masked = alarm(|context| context[3] = found("a", "gone"), &[]);
     assert!(masked.unwrap().starts_with("1 message left"));
+}
+
+#[test]
+#[ignore = "needs ../shared/data"]
+fn a_return_from_an_agent_that_has_no_span_is_no_loss() {
+    let file = data("traces/smolagents-research.otlp-array.json");
+    let outcome = Outcome::of(Sandbox::new().command("show ba8ab01b --step 5").arg(file));
+    assert!(outcome.text().contains("step 6 starts a new context"));
+    assert!(!outcome.text().contains("left the context"));
 }
 
 #[test]

@@ -22,15 +22,18 @@ export function columnChart(name, columns, format, labels = 7) {
     sized(el("div", "gridline", el("span", "", format(line * step))), { at: (line * step) / top }),
   );
   const every = Math.max(1, roundStep(columns.length, labels));
+  // Steps count from 1, and their labels still fall on round numbers.
+  const first = Number(columns[0]?.label === "1");
   const bars = columns.map((column, position) => {
     const layers = column.layers.filter(([, value]) => value > 0);
     const parts = [
       layers.map(([tone, value]) => sized(el("i", tone), { size: value / top })),
       column.mark && sized(el("b", `mark ${column.mark}`), { size: heightOf(column) / top }),
-      position % every === 0 && el("span", "", column.label),
+      (position + first) % every === 0 && el("span", "", column.label),
     ];
     // The waterfall has the same links, so these stay out of the keyboard's way.
-    const bar = column.href ? set(link("column", column.href, parts), { tabindex: "-1" }) : el("div", "column", parts);
+    const classes = column.troubled ? "column troubled" : "column";
+    const bar = column.href ? set(link(classes, column.href, parts), { tabindex: "-1" }) : el("div", classes, parts);
     return set(bar, { title: column.title });
   });
   const chart = el("div", `chart ${columns.length > 120 ? "dense" : ""}`, grid, el("div", "columns", bars));

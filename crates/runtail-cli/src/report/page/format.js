@@ -20,11 +20,15 @@ export const duration = ifKnown((seconds) => {
   const two = (large, unit, small, subunit) =>
     `${Math.floor(large)}${unit}${String(Math.floor(small)).padStart(2, "0")}${subunit}`;
   if (seconds === 0) return "0s";
+  if (seconds < 0.001) return `${Number((seconds * 1e6).toPrecision(2))}µs`;
   if (seconds < 1) return `${Number((seconds * 1000).toPrecision(seconds < 0.1 ? 2 : 3))}ms`;
   if (seconds < 60) return `${seconds.toFixed(1)}s`;
   if (seconds < 3600) return two(seconds / 60, "m", seconds % 60, "s");
   return two(seconds / 3600, "h", (seconds / 60) % 60, "m");
 });
+
+/** A round time on an axis. @param {Maybe} seconds */
+export const tick = (seconds) => duration(seconds).replace(/\.0(?=s)|00[sm]$(?<=[mh]00.)/, "");
 
 /** @type {(number: number, noun: string) => string} */
 export const counted = (number, noun) => `${count(number)} ${noun}${Math.round(number) === 1 ? "" : "s"}`;

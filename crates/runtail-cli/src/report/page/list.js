@@ -23,7 +23,7 @@ const COLUMNS = [
 /** @type {Record<string, (run: Run) => boolean>} */
 const OUTCOMES = {
   All: () => true,
-  Failed: (run) => run.concern === 2,
+  Failed: (run) => run.concern === 3,
   Unresolved: (run) => run.resolved === false,
   "Anything odd": (run) => run.concern > 0,
 };
@@ -37,7 +37,7 @@ function notesOf(run) {
 
 /** @param {Run} run */
 const wordsOf = (run) =>
-  [run.id, run.agent, run.model, run.ended, ...run.notes, ...run.why, ...run.words].join("\n").toLowerCase();
+  [run.id, run.agent, run.model, `ended:${run.ended}`, ...run.notes, ...run.why, ...run.words].join("\n").toLowerCase();
 
 export class RunList {
   /** The runs that pass the filters, in the order shown. @type {Run[]} */

@@ -24,7 +24,15 @@ function drawHome() {
     const sentences = [...overview.totals.caveats, index.bias, ...index.left_out];
     fill(
       notices,
-      sentences.map((sentence) => sentence && el("p", "", sentence)),
+      sentences.map(
+        (sentence) =>
+          sentence &&
+          el(
+            "p",
+            "",
+            sentence.split("`").map((words, at) => (at % 2 ? el("code", "", words) : words)),
+          ),
+      ),
     );
     fill(
       body,
@@ -52,12 +60,13 @@ function route() {
     fill(byId("run"), view?.element);
     const focus = view ? view.element.querySelector("h1") : bookmark.focus;
     if (focus instanceof HTMLElement) focus.focus({ preventScroll: true });
-    scrollTo(0, view ? 0 : bookmark.top);
   }
   view?.open(Number(step));
+  if (isOther) scrollTo(0, view ? 0 : bookmark.top);
   const keys = view
     ? [
         ["j k", "steps"],
+        ["t", "next trouble"],
         ["[ ]", "runs"],
         ["Esc", "back"],
       ]
@@ -95,6 +104,8 @@ const follow = (key) => /** @type {HTMLElement | null} */ (document.querySelecto
 const KEYS = {
   j: () => move(1),
   k: () => move(-1),
+  t: () =>
+    view && location.replace(addressOf(view.run, view.nextTrouble(view.step) ?? view.nextTrouble(0) ?? view.step)),
   "[": () => follow("["),
   "]": () => follow("]"),
   "/": () => list.search.focus(),

@@ -1,10 +1,16 @@
 // What the runs add up to.
 
 import { columnChart, legend, meter } from "./chart.js";
-import { button, card, el, tile } from "./dom.js";
-import { compact, count, counted, duration, percent, toneOf, usd } from "./format.js";
+import { button, card, el, fill, tile } from "./dom.js";
+import { compact, count, counted, percent, tick, toneOf, usd } from "./format.js";
 
 const MAX_TOOLS = 6;
+/** What can happen in a run however it ends: its name, the words that find it, and its figure. */
+const SIGNS = [
+  ["a call repeated", "repeat", "repeat_rate"],
+  ["a loop", "loop on", "loop_rate"],
+  ["a reply cut short", "truncated", "truncated_rate"],
+];
 
 /** @type {(overview: Overview, search: (words: string) => void) => Child} */
 export function overviewOf({ totals, steps, cost, duration: times, context_by_step }, search) {
@@ -19,7 +25,7 @@ export function overviewOf({ totals, steps, cost, duration: times, context_by_st
       toolErrors(totals, search),
       contextGrowth(context_by_step, distributions.context_growth),
       histogram("Cost per run", cost, distributions.cost_usd, usd),
-      histogram("Time per run", times, distributions.duration_s, duration),
+      histogram("Time per run", times, distributions.duration_s, tick),
     ),
   ];
 }
@@ -39,17 +45,18 @@ function tilesOf({ figures, estimated, recorded_runs }) {
     tile("Tool errors", percent(figures.tool_error_rate), "of tool calls"),
     tile("Repeated calls", percent(figures.repeated_call_rate), `${percent(figures.loop_rate)} of runs loop`),
     figures.cost_per_resolved === null
-      ? tile("Cost per run", usd(figures.cost_per_run), `${usd(figures.cost_total)} in all`)
+      ? tile(
+          "Cost per run",
+          usd(figures.cost_per_run),
+          figures.cost_total === null ? "unknown" : `${about}${usd(figures.cost_total)} in all`,
+        )
       : tile("Cost per resolved task", usd(figures.cost_per_resolved), `${about}${usd(figures.cost_total)} in all`),
   );
 }
 
-/** @param {string} why */
-const nothing = (why) => el("p", "empty", why);
-
-/** @type {(title: string, data: Histogram, spread: Spread, format: (value: Maybe) => string, isWhole?: boolean) => HTMLElement} */
+/** @type {(title: string, data: Histogram, spread: Spread, format: (value: Maybe) => string, isWhole?: boolean) => Child} */
 function histogram(title, { width, bins }, spread, format, isWhole = false) {
-  if (bins.length === 0) return card("", title, "", nothing("The traces do not say."));
+  if (bins.length === 0) return null;
   const columns = bins.map(([all, failed], position) => {
     const from = position * width;
     const to = position === bins.length - 1 ? spread.max : from + width - Number(isWhole);
@@ -77,38 +84,44 @@ function endings({ terminations, figures }, search) {
   const rows = all.map(([ending, runs]) => {
     const share = runs / (figures.runs ?? 1);
     return meter(
-      button("plain", ending, () => search(ending)),
+      button("plain", ending, () => search(`ended:${ending}`)),
       share,
       toneOf(ending),
       percent(share),
       count(runs),
     );
   });
-  const truncated = el("span", "", "a reply cut short in ", el("b", "", percent(figures.truncated_rate)));
-  const repeats = el("span", "", "a call repeated in ", el("b", "", percent(figures.repeat_rate)));
-  return card("", "How runs ended", "", el("ul", "meters", rows), el("footer", "", truncated, repeats));
+  const signs = SIGNS.map(([name, words, figure]) => {
+    const share = figures[figure] ?? 0;
+    const label = button("plain", name, () => search(words));
+    return share > 0 && meter(label, share, "odd", percent(share), count(share * (figures.runs ?? 0)));
+  });
+  const also = signs.some(Boolean) && el("li", "subheading", "On the way");
+  return card("", "How runs ended", "", el("ul", "meters", rows, also, signs));
 }
 
-/** @type {(totals: Totals, search: (words: string) => void) => HTMLElement} */
+/** @type {(totals: Totals, search: (words: string) => void) => Child} */
 function toolErrors({ tools }, search) {
   const all = Object.entries(tools).sort(([, a], [, b]) => b.errors - a.errors || b.calls - a.calls);
-  if (all.length === 0) return card("", "Error rate by tool", "", nothing("No tool was called."));
-  const shown = all.slice(0, MAX_TOOLS);
-  const worst = Math.max(...shown.map(([, tool]) => tool.errors / tool.calls));
-  const rows = shown.map(([name, { calls, errors }]) => {
+  if (all.length === 0) return null;
+  const rows = all.map(([name, { calls, errors }]) => {
     const rate = errors / calls;
     const label = button("plain", name, () => search(name));
-    return meter(label, rate / worst || 0, "bad", percent(rate), `of ${compact(Math.round(calls))}`);
+    return meter(label, rate, "bad", percent(rate), `of ${count(calls)}`);
   });
-  const rest = all.length - shown.length;
-  const footer = rest > 0 && el("footer", "", `and ${counted(rest, "tool")} with no more errors than these`);
-  return card("", "Error rate by tool", "", el("ul", "meters", rows), footer);
+  const list = el("ul", "meters", rows.slice(0, MAX_TOOLS));
+  const more = button("plain", `Show all ${count(all.length)} tools`, () => {
+    fill(list, rows);
+    more.remove();
+    rows[MAX_TOOLS].querySelector("button")?.focus();
+  });
+  return card("", "Error rate by tool", "most errors first", list, all.length > MAX_TOOLS && el("footer", "", more));
 }
 
-/** @type {(bySteps: Overview["context_by_step"], growth: Spread) => HTMLElement} */
+/** @type {(bySteps: Overview["context_by_step"], growth: Spread) => Child} */
 function contextGrowth(bySteps, growth) {
   const title = "Context by step, in tokens";
-  if (bySteps.length === 0) return card("", title, "", nothing("The traces have no token counts."));
+  if (bySteps.length === 0) return null;
   const columns = bySteps.map(
     ([p50, p95], position) =>
       /** @type {Column} */ ({

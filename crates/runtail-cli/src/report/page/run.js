@@ -1,26 +1,28 @@
 // One run: its totals, its context by step, its waterfall, and the step that is open.
 
-import { columnChart, legend, roundStep } from "./chart.js";
+import { columnChart, legend } from "./chart.js";
 import { addressOf, detailOf } from "./data.js";
-import { button, card, chip, el, fill, link, set, sized, tile } from "./dom.js";
+import { card, chip, el, fill, link, set, tile } from "./dom.js";
 import { clock, compact, count, counted, dotted, duration, toneOf, usd } from "./format.js";
 import { stepView } from "./step.js";
+import { Waterfall } from "./waterfall.js";
 
-/** How many lines of a waterfall are drawn at a time, and the most columns in a plot. */
-const LINES = 1000;
 const MAX_COLUMNS = 400;
 
 export class RunView {
   /** The number of the open step, or 0 if there is none. */
   step = 0;
   #panel = set(el("section", "card step"), { "aria-label": "The open step" });
+  /** @type {Waterfall | null} */
+  #waterfall;
 
   /** @param {Run} run @param {Run[]} others The list that it was opened from. */
   constructor(run, others) {
     this.run = run;
     const detail = detailOf(run);
     this.steps = detail?.steps ?? [];
-    const left = detail && el("div", "stack", contextPlot(run, detail.steps), waterfall(run, detail));
+    this.#waterfall = detail && new Waterfall(run, detail);
+    const left = el("div", "stack", contextPlot(run, this.steps), this.#waterfall?.element);
     const command = el("code", "", `runtail show ${run.id} FILE`);
     const missing = el(
       "p",
@@ -33,32 +35,31 @@ export class RunView {
 
   /** Opens a step, or else the first at which something went wrong. @param {number} number */
   open(number) {
-    this.step = this.steps[number - 1] ? number : firstTrouble(this.steps) + 1;
-    if (this.step === 0) {
+    if (this.steps.length === 0) {
       fill(this.#panel, el("p", "empty", "This run has no model calls."));
       return;
     }
+    const isFirst = this.step === 0;
+    this.step = this.steps[number - 1] ? number : (this.nextTrouble(0) ?? 1);
+    this.#waterfall?.reveal(this.step);
     const focused = document.activeElement?.getAttribute("data-focus");
     fill(this.#panel, stepView(this.run, this.steps, this.step));
     /** @type {HTMLElement | null} */ (this.#panel.querySelector(`[data-focus="${focused}"]`))?.focus();
     for (const old of this.element.querySelectorAll("[aria-current]")) old.removeAttribute("aria-current");
     const current = this.element.querySelectorAll(`.stack a[href="${addressOf(this.run, this.step)}"]`);
     for (const element of current) set(element, { "aria-current": "step" });
-    this.element.querySelector(".line[aria-current]")?.scrollIntoView({ block: "nearest" });
+    this.element.querySelector(".line[aria-current]")?.scrollIntoView({ block: isFirst ? "center" : "nearest" });
+  }
+
+  /** The number of the first step after this one at which something went wrong. @param {number} after */
+  nextTrouble(after) {
+    return this.steps.findIndex((step, at) => at >= after && isTroubled(step)) + 1 || undefined;
   }
 }
 
-/** @param {Step[]} steps */
-function firstTrouble(steps) {
-  const at = steps.findIndex(
-    (step) =>
-      step.failed ||
-      step.odd_finish ||
-      step.change?.vanished ||
-      step.calls.some((call) => call.failed || call.notes.length),
-  );
-  return steps.length > 0 ? Math.max(at, 0) : -1;
-}
+/** @param {Step} step */
+const isTroubled = ({ failed, odd_finish, change, calls }) =>
+  Boolean(failed || odd_finish || change?.vanished) || calls.some((call) => call.failed || call.notes.length > 0);
 
 /** @type {(run: Run, others: Run[]) => HTMLElement} */
 function headingOf(run, others) {
@@ -89,7 +90,7 @@ function headingOf(run, others) {
         run.resolved && chip("good", "resolved"),
         run.notes.map((note) => chip("odd", note)),
       ),
-      run.why.length > 0 && el("p", "dim", `Kept for ${run.why.join("; ")}`),
+      run.why.length > 0 && el("p", "dim", dotted("Kept", ...run.why)),
     ),
     el(
       "dl",
@@ -126,6 +127,7 @@ function contextPlot(run, steps) {
         step.change?.vanished,
       ),
       href: addressOf(run, at + 1),
+      troubled: isTroubled(step),
       mark: step.change?.vanished ? "vanished" : decisions.length > 0 ? "decision" : undefined,
     });
   });
@@ -133,60 +135,16 @@ function contextPlot(run, steps) {
   const each = Math.ceil(all.length / MAX_COLUMNS);
   const columns = Array.from({ length: Math.ceil(all.length / each) }, (_, at) => {
     const group = all.slice(at * each, (at + 1) * each);
-    return group.find((column) => column.mark === "vanished") ?? group.find((column) => column.mark) ?? group[0];
+    const marked = group.find((column) => column.mark === "vanished") ?? group.find((column) => column.mark);
+    return marked ?? group.find((column) => column.troubled) ?? group[0];
   });
   const key = legend(
     steps.some((step) => step.usage.cache_read) && ["model faint", "cached"],
     steps.some((step) => step.delegated) && ["agent", "subagent"],
+    all.some((column) => column.troubled) && ["odd", "trouble"],
     all.some((column) => column.mark === "decision") && ["mark decision", "harness decision"],
     all.some((column) => column.mark === "vanished") && ["mark vanished", "context vanished"],
   );
   const title = `Context by step, in ${unit}s`;
   return card("plot", title, key, columnChart(title, columns, compact, 20));
-}
-
-/** @type {(run: Run, detail: Detail) => HTMLElement} */
-function waterfall(run, { lines, hidden_spans }) {
-  const total = run.seconds || 1;
-  const step = roundStep(total, 4);
-  const ticks = Array.from({ length: Math.ceil((total * 0.92) / step) }, (_, at) =>
-    sized(el("span", "", duration(at * step)), { at: (at * step) / total }),
-  );
-  const body = el("div");
-  const more = button("more", "Show more", extend);
-  function extend() {
-    const drawn = body.childElementCount;
-    body.append(...lines.slice(drawn, drawn + LINES).map((line) => lineOf(run, line, total)));
-    more.hidden = body.childElementCount >= lines.length;
-  }
-  extend();
-  const axis = el(
-    "div",
-    "line axis",
-    el("span", "label", el("h2", "", "Waterfall")),
-    el("span", "lane", ticks),
-    el("span"),
-  );
-  const hidden =
-    hidden_spans > 0 && el("footer", "", `and ${counted(hidden_spans, "span")} with no call, decision or error below`);
-  return el("section", "card waterfall", axis, el("div", "scroll", body, more, hidden));
-}
-
-/** @type {(run: Run, line: Line, total: number) => HTMLElement} */
-function lineOf(run, { kind, step, label, depth, at, seconds, failed, notes }, total) {
-  const shown = notes.filter(([tone]) => tone || kind === "decision");
-  const isBad = failed || notes.some(([tone]) => tone === "bad");
-  const tone = kind === "agent" || !isBad ? (kind === "step" ? "model" : kind) : "bad";
-  const bar = sized(el("i", kind === "decision" ? "mark decision" : tone), {
-    at: at / total,
-    size: (seconds ?? 0) / total,
-  });
-  const words = [el("span", "what", label), shown.map(([noteTone, text]) => el("small", noteTone || "dim", text))];
-  const cells = [
-    sized(el("span", "label clip", words), { depth: Math.min(depth, 12) }),
-    el("span", "lane", bar),
-    el("span", "took", seconds !== undefined && duration(seconds)),
-  ];
-  const row = step ? link(`line of-${kind}`, addressOf(run, step), cells) : el("div", `line of-${kind}`, cells);
-  return set(row, { title: dotted(label, ...notes.map(([, text]) => text)) });
 }

@@ -1,8 +1,11 @@
 // One step: what it was given, what it chose, what came back, and what changed before the next.
 
 import { addressOf, contextOf, messageOf, textOf } from "./data.js";
-import { button, chip, el, link, set } from "./dom.js";
+import { button, chip, el, fill, link, set } from "./dom.js";
 import { count, counted, dotted, duration, percent, usd } from "./format.js";
+
+/** How much of a text shows until the reader asks for the rest. */
+const PREVIEW = { lines: 6, characters: 600 };
 
 /** @type {(run: Run, steps: Step[], number: number) => Child} */
 export function stepView(run, steps, number) {
@@ -36,6 +39,20 @@ export function stepView(run, steps, number) {
 /** @type {(tone: string, title: string, facts: string, ...body: Child[]) => HTMLElement} */
 const stage = (tone, title, facts, ...body) =>
   el("li", `stage ${tone}`, el("h3", "", title, el("span", "facts", facts)), body);
+
+/** @type {(classes: string, label: Child, text: string) => HTMLElement} */
+function textBlock(classes, label, text) {
+  const start = text.slice(0, PREVIEW.characters).split("\n", PREVIEW.lines).join("\n");
+  if (text.trimEnd().length - start.length < 80) return el("pre", classes, label, text);
+  const size = start.includes("\n")
+    ? counted(text.trimEnd().split("\n").length, "line")
+    : counted(text.length, "character");
+  const more = button("plain", `Show all ${size}`, () =>
+    set(fill(block, label, text), { tabindex: "-1" }).focus({ preventScroll: true }),
+  );
+  const block = el("pre", classes, label, `${start.trimEnd()} …`, more);
+  return block;
+}
 
 /** @param {string} words */
 const absent = (words) => el("p", "dim", words);
@@ -73,15 +90,15 @@ function offerStage({ offered, calls }) {
 function choiceStage({ usage, finish, odd_finish, failed, error, said, calls }) {
   const facts = dotted(usage.output !== undefined && counted(usage.output, "token"), finish);
   const asked = calls.map((call) =>
-    el("pre", "", el("b", "tool", call.name), " ", call.arguments !== undefined && textOf(call.arguments)),
+    textBlock("", el("b", "tool", `${call.name} `), call.arguments === undefined ? "" : textOf(call.arguments)),
   );
   return stage(
     failed ? "bad" : "model",
     "The model chose",
     facts,
-    failed && el("pre", "bad", `The call failed: ${error === undefined ? "no cause was recorded" : textOf(error)}`),
+    failed && textBlock("bad", "The call failed: ", error === undefined ? "no cause was recorded" : textOf(error)),
     odd_finish && el("p", "alert odd", `The reply did not end normally: its finish reason is ${finish}.`),
-    said.map((part) => partOf(part, "prose")),
+    said.map(([kind, text]) => textBlock("prose", kindOf(kind), textOf(text))),
     asked,
     !failed && said.length + calls.length === 0 && absent("The reply was not recorded."),
   );
@@ -99,8 +116,8 @@ function resultOf({ name, seconds, failed, notes, error, result }) {
       failed && chip("bad", "failed"),
       notes.map((note) => chip("odd", note)),
     ),
-    error !== undefined && el("pre", "bad", textOf(error)),
-    result !== undefined && el("pre", "result", textOf(result) || "(empty)"),
+    error !== undefined && textBlock("bad", null, textOf(error)),
+    result !== undefined && textBlock("result", null, textOf(result) || "(empty)"),
   ];
 }
 
@@ -127,8 +144,8 @@ function changeStage({ change, decisions }, context) {
 /** @param {Decision} decision */
 const decisionOf = ([kind, details]) => el("p", "alert decision", el("b", "", `◆ ${kind}`), ` ${details}`);
 
-/** @type {(part: Part, classes?: string) => HTMLElement} */
-const partOf = ([kind, text], classes = "") => el("pre", classes, kind && el("b", "dim", `${kind} `), textOf(text));
+/** @param {Part[0]} kind */
+const kindOf = (kind) => kind && el("b", "dim", `${kind} `);
 
 /**
  * A line for each message, with the middle of a long list folded away.
@@ -157,17 +174,7 @@ function messageLine([mark, id]) {
   const start = parts.map(([kind, text]) => `${kind ?? ""} ${textOf(text).slice(0, 160)}`).join(" ");
   const summary = el("summary", "", el("span", "place", mark), el("span", "role", role), el("span", "clip", start));
   const line = el("details", "", summary);
-  line.addEventListener(
-    "toggle",
-    () =>
-      line.append(
-        el(
-          "div",
-          "",
-          parts.map((part) => partOf(part)),
-        ),
-      ),
-    { once: true },
-  );
+  const open = () => line.append(...parts.map(([kind, text]) => el("pre", "", kindOf(kind), textOf(text))));
+  line.addEventListener("toggle", open, { once: true });
   return line;
 }

@@ -56,7 +56,8 @@ interface Run {
   why: string[];
   words: string[];
   detail: number | null;
-  concern: 0 | 1 | 2;
+  /** 3 if it failed, 2 if it did not do its job, 1 if anything else is odd. */
+  concern: 0 | 1 | 2 | 3;
 }
 
 type Part = [kind: string | null, text: TextId];
@@ -77,6 +78,7 @@ interface Line {
   kind: "agent" | "step" | "tool" | "decision" | "other";
   step?: number;
   label: string;
+  arguments?: TextId;
   depth: number;
   at: number;
   seconds?: number;
@@ -137,5 +139,6 @@ interface Column {
   label: string;
   title: string;
   href?: string;
+  troubled?: boolean;
   mark?: "decision" | "vanished";
 }
