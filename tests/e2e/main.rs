@@ -12,6 +12,8 @@ mod mappings;
 mod metrics;
 mod nesting;
 mod recording;
+#[cfg(unix)]
+mod relay;
 mod report;
 mod sampling;
 mod settings;

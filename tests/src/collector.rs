@@ -10,7 +10,7 @@ use runtail::{Otlp, Protocol};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::paths::workspace;
+use crate::paths::{cache, workspace};
 use crate::{Port, Received, read_span_file, wait_until};
 
 /// A Collector on loopback that writes what it receives to a file. It is stopped when dropped.
@@ -171,16 +171,11 @@ fn binary() -> &'static Path {
         let sources = workspace().join("tests/collector");
         let bytes =
             ["go.mod", "go.sum", "main.go"].map(|name| fs::read(sources.join(name)).unwrap());
-        let cache = std::env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-            .unwrap_or_else(std::env::temp_dir)
-            .join("runtail-tests");
+        let cache = cache();
         let binary = cache.join(format!(
             "collector-{:016x}",
             xxhash_rust::xxh3::xxh3_64(&bytes.concat())
         ));
-        fs::create_dir_all(&cache).expect("a cache folder");
         let lock = File::create(cache.join("lock")).expect("a lock file");
         lock.lock().expect("one build at a time");
         if !binary.exists() {

@@ -18,6 +18,17 @@ pub fn shared(path: impl AsRef<Path>) -> PathBuf {
     path
 }
 
+/// A folder outside the checkout, for peers that are slow to build.
+pub fn cache() -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
+        .unwrap_or_else(std::env::temp_dir)
+        .join("runtail-tests");
+    std::fs::create_dir_all(&cache).expect("a cache folder");
+    cache
+}
+
 /// The `runtail` program, built once a process. It is optimised if the caller is.
 pub fn runtail_binary() -> &'static Path {
     static BINARY: OnceLock<PathBuf> = OnceLock::new();
