@@ -5,6 +5,8 @@
 mod bench;
 mod cli_read;
 mod pipeline;
+mod relay;
+mod relay_load;
 
 use clap::Parser;
 
@@ -17,4 +19,5 @@ fn main() {
     }
     pipeline::run(&bench);
     cli_read::run(&bench);
+    relay::run(&bench);
 }

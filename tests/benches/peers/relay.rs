@@ -30,7 +30,10 @@ struct Cost {
 
 pub(crate) fn run(bench: &Bench) {
     let scaled = |runs: f64| (runs * bench.scale) as usize;
-    for (case, runs, has_content) in [("relay_cpu_metadata", 16_000., false), ("relay_cpu_content", 2_000., true)] {
+    for (case, runs, has_content) in [
+        ("relay_cpu_metadata", 16_000., false),
+        ("relay_cpu_content", 2_000., true),
+    ] {
         if bench.wants(case) {
             let load = Load::new(scaled(runs), 12, 100, has_content);
             let micros = |cost: Cost| cost.cpu_seconds * 1e6 / load.span_count() as f64;
@@ -47,7 +50,12 @@ pub(crate) fn run(bench: &Bench) {
     }
 }
 
-fn compare(bench: &Bench, load: &Load, decision_wait: Duration, figure: impl Fn(Cost) -> f64) -> (f64, f64) {
+fn compare(
+    bench: &Bench,
+    load: &Load,
+    decision_wait: Duration,
+    figure: impl Fn(Cost) -> f64,
+) -> (f64, f64) {
     let round = |_| (figure(relay(load)), figure(collector(load, decision_wait)));
     let (ours, peer): (Vec<_>, Vec<_>) = (0..bench.rounds).map(round).unzip();
     (median(ours), median(peer))
@@ -55,7 +63,9 @@ fn compare(bench: &Bench, load: &Load, decision_wait: Duration, figure: impl Fn(
 
 fn relay(load: &Load) -> Cost {
     let sink = Sink::start();
-    let mut relay = Relay::to(&sink.url(), SETTINGS).variable("RUNTAIL_CONTENT", "full").start();
+    let mut relay = Relay::to(&sink.url(), SETTINGS)
+        .variable("RUNTAIL_CONTENT", "full")
+        .start();
     send(&relay.sender(Encoding::Grpc), load);
     sleep(GRACE);
     let cost = cost_once_quiet(relay.process_id(), || sink.span_count() as u64);
@@ -80,13 +90,19 @@ fn collector(load: &Load, decision_wait: Duration) -> Cost {
             ],
         });
     });
-    send(&Sender::new(&collector.url(Protocol::Grpc), Encoding::Grpc), load);
+    send(
+        &Sender::new(&collector.url(Protocol::Grpc), Encoding::Grpc),
+        load,
+    );
     sleep(decision_wait);
     let written = || fs::metadata(collector.output()).map_or(0, |file| file.len());
     let cost = cost_once_quiet(collector.process_id().expect("a process"), written);
     collector.stop();
 
-    let (file, mut spans) = (fs::read(collector.output()).expect("its output"), Vec::new());
+    let (file, mut spans) = (
+        fs::read(collector.output()).expect("its output"),
+        Vec::new(),
+    );
     let mut rest = &file[..];
     while let Some((len, after)) = rest.split_first_chunk() {
         let (request, after) = after.split_at(u32::from_be_bytes(*len) as usize);
@@ -118,8 +134,13 @@ fn cost_once_quiet(process_id: u32, output: impl Fn() -> u64) -> Cost {
     let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).expect("Linux");
     let after_name = stat.rsplit(") ").next().unwrap_or_default();
     let user_and_system = after_name.split(' ').skip(11).take(2);
-    let ticks: f64 = user_and_system.map(|ticks| ticks.parse::<f64>().expect("a count")).sum();
-    Cost { cpu_seconds: ticks / 100.0, peak_mib: peak_memory(&process_id.to_string()) }
+    let ticks: f64 = user_and_system
+        .map(|ticks| ticks.parse::<f64>().expect("a count"))
+        .sum();
+    Cost {
+        cpu_seconds: ticks / 100.0,
+        peak_mib: peak_memory(&process_id.to_string()),
+    }
 }
 
 /// Every failed run and about 5% of the others arrived, each whole and with the content that it had.
@@ -130,9 +151,24 @@ fn check(load: &Load, arrived: &[Received]) {
         let wants_content = load.has_content && span.name.starts_with("chat");
         assert_eq!(span.get("gen_ai.input.messages").is_some(), wants_content);
     }
-    assert!(counts.values().all(|&count| count == load.spans_per_run), "a run is split");
-    let (failed, healthy): (Vec<_>, Vec<_>) = load.runs.iter().partition(|root| root.status.is_some());
-    assert!(failed.iter().all(|root| counts.contains_key(&root.trace_id[..])), "a failed run is missing");
-    let (sampled, expected) = ((counts.len() - failed.len()) as f64, 0.05 * healthy.len() as f64);
-    assert!((sampled - expected).abs() < 4.0 * expected.sqrt(), "{sampled} runs for {expected}");
+    assert!(
+        counts.values().all(|&count| count == load.spans_per_run),
+        "a run is split"
+    );
+    let (failed, healthy): (Vec<_>, Vec<_>) =
+        load.runs.iter().partition(|root| root.status.is_some());
+    assert!(
+        failed
+            .iter()
+            .all(|root| counts.contains_key(&root.trace_id[..])),
+        "a failed run is missing"
+    );
+    let (sampled, expected) = (
+        (counts.len() - failed.len()) as f64,
+        0.05 * healthy.len() as f64,
+    );
+    assert!(
+        (sampled - expected).abs() < 4.0 * expected.sqrt(),
+        "{sampled} runs for {expected}"
+    );
 }
