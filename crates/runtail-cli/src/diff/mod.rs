@@ -2,6 +2,7 @@
 
 mod difference;
 
+use std::hash::Hash;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -156,20 +157,31 @@ fn parting<'a>(pairs: &'a [Pair<'_>]) -> Option<Parting<'a>> {
     })
 }
 
-/// Matches steps that made the same choice, so that a detour shows as one.
+/// Matches steps that made the same calls, so that a detour shows as one. Between those it matches
+/// steps that only called the same tools, or both replied.
 fn align([a, b]: &[Vec<Step>; 2], with_arguments: bool) -> Vec<Pair<'_>> {
-    let signatures = |steps: &[Step]| -> Vec<_> {
-        let signature = |step| difference::signature(step, with_arguments);
-        steps.iter().map(signature).collect()
+    // Any two replies count as the same choice, so they would match in the wrong places.
+    let calls = |side, step: &Step| {
+        let own = step.calls.is_empty().then_some(side);
+        (own, difference::signature(step, with_arguments))
     };
+    let tools = |_, step: &Step| difference::signature(step, false);
     let mut pairs = Vec::new();
-    for operation in similar::capture_diff_slices(Algorithm::Myers, &signatures(a), &signatures(b))
-    {
-        let (a, b) = (&a[operation.old_range()], &b[operation.new_range()]);
+    for [a, b] in stretches([a, b], calls).flat_map(|stretch| stretches(stretch, tools)) {
         let places = 0..a.len().max(b.len());
         pairs.extend(places.map(|at| Pair::new([a.get(at), b.get(at)], with_arguments)));
     }
     pairs
+}
+
+/// Cuts both sides into stretches in which their steps have equal keys, and those between.
+fn stretches<K: Hash + Ord>(
+    [a, b]: [&[Step]; 2],
+    key: impl Fn(usize, &Step) -> K,
+) -> impl Iterator<Item = [&[Step]; 2]> {
+    let keys = |side, steps: &[Step]| steps.iter().map(|it| key(side, it)).collect::<Vec<_>>();
+    let operations = similar::capture_diff_slices(Algorithm::Myers, &keys(0, a), &keys(1, b));
+    (operations.into_iter()).map(|it| [&a[it.old_range()], &b[it.new_range()]])
 }
 
 fn write_parting(

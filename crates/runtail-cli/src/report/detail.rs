@@ -30,19 +30,16 @@ impl Detail {
         self.steps.iter().any(|step| step.vanished().is_some())
     }
 
-    pub(super) fn to_json(&self, pool: &mut Pool) -> Value {
+    pub(super) fn to_json(&self, pool: &mut Pool) -> String {
         let mut askers = HashMap::default();
         for step in &self.steps {
             let numbered = |call| Some((Call::number(call)?, (step.number, call)));
             askers.extend(step.calls.iter().filter_map(numbered));
         }
-        let lines: Vec<_> = self
-            .lines
-            .iter()
-            .map(|it| line(it, &askers, pool))
-            .collect();
-        let steps: Vec<_> = self.steps.iter().map(|it| self.step(it, pool)).collect();
-        json!({"lines": lines, "hidden_spans": self.hidden_spans, "steps": steps})
+        let lines = array(self.lines.iter().map(|it| line(it, &askers, pool)));
+        let steps = array(self.steps.iter().map(|it| self.step(it, pool)));
+        let hidden = self.hidden_spans;
+        format!(r#"{{"lines":{lines},"hidden_spans":{hidden},"steps":{steps}}}"#)
     }
 
     /// A context is stored as how much of the previous one it starts with, and the rest.
@@ -139,6 +136,12 @@ fn change(change: &Change, pool: &mut Pool) -> Value {
 fn decisions(decisions: &[Decision]) -> Value {
     let described = |it: &Decision| json!([it.kind(), describe_decision(it)]);
     decisions.iter().map(described).collect()
+}
+
+/// Each item becomes text at once, because a tree of a long run would take many times the room.
+fn array(items: impl Iterator<Item = Value>) -> String {
+    let texts: Vec<_> = items.map(|item| item.to_string()).collect();
+    format!("[{}]", texts.join(","))
 }
 
 /// Leaves out the members that are null or false, which most are.

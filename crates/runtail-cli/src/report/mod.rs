@@ -74,7 +74,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     spool.for_each(wanted, read, |_, detail| {
         if let (Some(row), Some(detail)) = (unvisited.next(), detail) {
             row.link(details.len(), detail.has_vanished_context());
-            let json = detail.to_json(&mut pool).to_string();
+            let json = detail.to_json(&mut pool);
             bytes += json.len();
             details.push(json);
         }

@@ -3,11 +3,12 @@
 mod csv;
 mod spans;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use runtail_core::summary::RunSummary;
+use runtail_core::summary::{Reader, RunSummary};
 
 use crate::input::{Entry, Inputs, Spool};
 use crate::run::{self, Filter, Row, Run};
@@ -63,6 +64,31 @@ enum Sort {
 }
 
 impl Sort {
+    /// The runs among `entries`, in this order and then in theirs. Summarising each twice takes less
+    /// memory than holding every row.
+    fn apply<'a>(
+        self,
+        entries: &[Entry<'a>],
+        spool: &Spool,
+        reader: &Reader,
+    ) -> Result<Vec<Entry<'a>>> {
+        let (mut by_name, mut place) = (BTreeMap::<_, Vec<_>>::new(), 0);
+        let key = |trace| Some(self.key(&Run::read(reader, &trace)?.summary));
+        spool.for_each(entries, key, |_, key| {
+            if let Some((number, name)) = key {
+                by_name.entry(name).or_default().push((number, place));
+            }
+            place += 1;
+            Ok(true)
+        })?;
+        by_name.values_mut().for_each(|keys| keys.sort_unstable());
+        Ok(by_name
+            .into_values()
+            .flatten()
+            .map(|(_, place)| entries[place])
+            .collect())
+    }
+
     /// Smaller keys come first.
     fn key(self, run: &RunSummary) -> (u64, Box<str>) {
         let largest_first = match self {
@@ -96,15 +122,7 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     let id_digits = run::id_digits(spool.entries().map(Entry::id));
     let mut order = spool.ordered_by(Entry::start);
     if args.sort != Sort::Start {
-        // Summarising twice takes less memory than holding every row.
-        let mut keyed = Vec::new();
-        let key = |trace| Some(args.sort.key(&Run::read(&reader, &trace)?.summary));
-        spool.for_each(&order, key, |entry, key| {
-            keyed.extend(key.map(|key| (key, entry)));
-            Ok(true)
-        })?;
-        keyed.sort_by(|(a, _), (b, _)| a.cmp(b));
-        order = keyed.into_iter().map(|(_, entry)| entry).collect();
+        order = args.sort.apply(&order, &spool, &reader)?;
     }
     if args.reverse {
         order.reverse();

@@ -222,6 +222,18 @@ fn diff_finds_the_parting_and_aligns_a_detour() {
 }
 
 #[test]
+fn diff_aligns_calls_of_one_tool_where_no_arguments_agree() {
+    let replying_first = step(Run::new(2, "support"), &opening(), text("assistant", "Hm."));
+    let b = step(replying_first, &opening(), asks("y"));
+    let b = step(b, &opening(), text("assistant", "Done."));
+    let object: Value =
+        serde_json::from_str(&diff("--json", searches(1, &[("x", "1")]), b)).unwrap();
+    let rows = object["steps"].as_array().unwrap().iter();
+    let rows: Value = rows.map(|row| json!([row["a"], row["b"]])).collect();
+    assert_eq!(rows, json!([[null, 1], [1, 2], [2, 3]]));
+}
+
+#[test]
 fn diff_tells_a_result_from_a_choice_and_knows_equal_runs() {
     let answered = |number, answer| searches(number, &[("a", "1"), ("b", answer)]);
     let text = diff("", answered(1, "yes"), answered(2, "no"));
