@@ -1,5 +1,6 @@
 //! `runtail freeze`
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf, is_separator};
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueHint;
 use runtail_core::settings::Settings;
 use runtail_core::summary::{Reader, RunSummary};
-use runtail_mapping::SpanRole;
+use runtail_mapping::{Content, SpanRole};
 use runtail_replay::internal::{self, Frozen, RecordedSpan, Scrubber};
 
 use crate::content::Contents;
@@ -86,8 +87,12 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     if let Some(path) = first {
         let shown = if args.is_folder() { &args.out } else { &path }.to_string_lossy();
         let quoted = shlex::try_quote(&shown).unwrap_or_default();
+        let risk = match args.no_scrub {
+            true => "secrets were not scrubbed",
+            false => "scrubbing cannot find names or addresses",
+        };
         terminal::note(format_args!(
-            "Read before you commit: scrubbing cannot find names or addresses. Next: runtail replay {quoted}"
+            "Read before you commit: {risk}. Next: runtail replay {quoted}"
         ));
     }
     Ok(ExitCode::SUCCESS)
@@ -181,14 +186,20 @@ impl Freezer<'_> {
 
     fn case_of(&self, run: &Run<'_>) -> Result<Frozen> {
         let mut spans = Vec::with_capacity(run.spans.len());
+        let mut messages = HashMap::new();
         for span in &run.spans {
-            let (content, error) = match span.facts.role {
+            let (mut content, error): (Content, _) = match span.facts.role {
                 SpanRole::Agent | SpanRole::Other => Default::default(),
                 _ => self
                     .contents
                     .of(span)
                     .map(|found| (found.content, found.error))?,
             };
+            // Every request repeats the history, of which one copy is enough.
+            for message in &mut content.input {
+                let first = messages.entry(message.digest());
+                *message = first.or_insert_with(|| message.clone()).clone();
+            }
             spans.push(RecordedSpan {
                 view: span.view,
                 facts: &span.facts,

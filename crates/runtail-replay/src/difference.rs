@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use runtail::intercept::ModelRequest;
 use runtail::{Message, ToolDefinition};
 use runtail_core::content::Redactor;
@@ -71,7 +72,8 @@ pub(crate) fn of_requests(
 
 /// The lines that differ: `-` as recorded and `+` as replayed. Secrets stay out, since CI logs are kept.
 pub(crate) fn of_texts(recorded: &str, actual: &str, bindings: &Bindings) -> String {
-    let [old, new] = [recorded, actual].map(|text| fold(&without_secrets(&bindings.mask(text))));
+    let mask = bindings.mask();
+    let [old, new] = [recorded, actual].map(|text| fold(&without_secrets(&mask.apply(text))));
     let diff = TextDiff::configure()
         .timeout(PATIENCE)
         .diff_lines(&old, &new);
@@ -104,12 +106,17 @@ pub(crate) fn without_secrets(text: &str) -> String {
 static PROCESS_KEY: std::sync::LazyLock<u128> =
     std::sync::LazyLock::new(|| Message::user("").digest());
 
-/// From 0 for nothing in common to 1 for the same.
-pub(crate) fn likeness(a: &str, b: &str) -> f32 {
-    TextDiff::configure()
-        .timeout(PATIENCE / 10)
-        .diff_words(a, b)
-        .ratio()
+/// Measures the share of words that a text has in common with `wanted`.
+pub(crate) fn likeness_to(wanted: &str) -> impl Fn(&str) -> f32 {
+    fn words(text: &str) -> HashSet<&str> {
+        text.split(|c: char| !c.is_alphanumeric()).collect()
+    }
+    let wanted = words(wanted);
+    move |text| {
+        let words = words(text);
+        let common = words.iter().filter(|word| wanted.contains(*word)).count();
+        common as f32 / (words.len() + wanted.len() - common) as f32
+    }
 }
 
 fn fold(text: &str) -> String {

@@ -33,7 +33,7 @@ pub(crate) struct Expect {
     #[serde(skip_serializing_if = "is_false")]
     last_reply_whole: bool,
     #[serde(skip_serializing_if = "is_false")]
-    must_differ: bool,
+    pub(crate) must_differ: bool,
     #[serde(skip_serializing_if = "is_false")]
     pub(crate) uses_all: bool,
 }
@@ -49,6 +49,7 @@ pub(crate) struct Observed<'a> {
     pub(crate) answer: &'a str,
     /// Whether it made the recorded calls and gave the recorded answer.
     pub(crate) is_as_recorded: bool,
+    pub(crate) recorded_ending: Termination,
     pub(crate) bindings: &'a Bindings,
 }
 
@@ -115,7 +116,10 @@ impl Expect {
     /// A sentence for each expectation that is not met, led by its key.
     pub(crate) fn unmet(&self, run: &Observed<'_>) -> Vec<String> {
         let (totals, mut unmet) = (run.totals, Vec::new());
-        if let Some(ending) = self.ends.filter(|&ending| ending != totals.termination) {
+        // With no ending given, a new failure must still not pass.
+        let is_new = totals.termination != run.recorded_ending;
+        let ends = self.ends.or(is_new.then_some(Termination::Completed));
+        if let Some(ending) = ends.filter(|&ending| ending != totals.termination) {
             unmet.push(format!(
                 "ends: expected {ending}, got {}",
                 totals.termination
@@ -183,10 +187,6 @@ impl Expect {
             );
         }
         unmet
-    }
-
-    pub(crate) fn must_differ(&self) -> bool {
-        self.must_differ
     }
 }
 

@@ -19,6 +19,7 @@ mod driver;
 mod expect;
 mod freeze;
 mod json;
+mod mask;
 mod matching;
 mod recording;
 mod replay;

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use runtail::{Message, Part, Role, ToolDefinition};
 use runtail_core::content::Redactor;
 use serde_json::Value;
 
 use crate::json;
+use crate::mask::Mask;
 
 /// How many wrong guesses at where a placeholder's value ends one comparison may make.
 const MAX_GUESSES: u32 = 10_000;
-/// A shorter value would be found in texts that have nothing to do with it.
-const SHORTEST_MASKED: usize = 4;
+/// No placeholder is longer.
+const PLACEHOLDER_BYTES: usize = 32;
 
 /// The value that each placeholder has turned out to stand for.
 #[derive(Clone, Default)]
@@ -20,10 +22,16 @@ pub(crate) struct Bindings {
     values: BTreeMap<String, String>,
     /// Placeholders in the order they were bound, so that a failed comparison can be undone.
     order: Vec<String>,
+    /// The values again: two placeholders never stand for the same one.
+    taken: HashSet<String>,
+    /// The digests of messages found alike, since each later request repeats them.
+    alike: HashSet<(u128, u128)>,
+    /// Those in order, each with how many placeholders were bound by then.
+    alike_since: Vec<((u128, u128), usize)>,
 }
 
-/// What matters of a message. Call ids, reasoning and how text is split into parts do not.
-#[derive(Hash)]
+/// What matters of a message. Call ids, reasoning, how text is split into parts, the role that carries tool
+/// results, and any name but a user's do not: frameworks differ in those.
 pub(crate) struct Gist<'a> {
     pub(crate) role: Role,
     pub(crate) author: Option<&'a str>,
@@ -34,7 +42,14 @@ pub(crate) struct Gist<'a> {
 
 impl<'a> Gist<'a> {
     pub(crate) fn of(message: &'a Message) -> Self {
-        let items = message.parts().iter().filter_map(|part| match part {
+        let (role, mut parts) = (role_of(message), Vec::from_iter(message.parts()));
+        if role == Role::Tool {
+            parts.sort_by_key(|part| match part {
+                Part::ToolResult { id, .. } => id.as_deref(),
+                _ => None,
+            });
+        }
+        let items = parts.into_iter().filter_map(|part| match part {
             Part::Text { .. } | Part::Reasoning { .. } => None,
             Part::ToolCall(call) => Some((
                 format!("call {}", call.name),
@@ -47,11 +62,19 @@ impl<'a> Gist<'a> {
             Part::Other { json } => Some(("other".into(), json.as_str())),
         });
         Self {
-            role: message.role(),
-            author: message.name().filter(|_| message.role() != Role::Tool),
+            role,
+            author: message.name().filter(|_| role == Role::User),
             text: message.text(),
             items: items.collect(),
         }
+    }
+}
+
+fn role_of(message: &Message) -> Role {
+    let is_result = |part: &Part| matches!(part, Part::ToolResult { .. });
+    match message.parts() {
+        parts @ [_, ..] if parts.iter().all(is_result) => Role::Tool,
+        _ => message.role(),
     }
 }
 
@@ -67,16 +90,26 @@ impl Bindings {
         }
     }
 
+    /// Whether `compare` succeeds with no placeholder given a new value.
+    pub(crate) fn as_they_are(&mut self, compare: impl FnOnce(&mut Self) -> bool) -> bool {
+        let bound = self.order.len();
+        self.attempt(|this| compare(this) && this.order.len() == bound)
+    }
+
     fn undo(&mut self, bound: usize) {
         for placeholder in self.order.drain(bound..) {
-            self.values.remove(&placeholder);
+            let value = self.values.remove(&placeholder);
+            self.taken.remove(&value.unwrap_or_default());
+        }
+        while let Some((pair, _)) = self.alike_since.pop_if(|(_, since)| *since > bound) {
+            self.alike.remove(&pair);
         }
     }
 
     /// Whether two contexts are the same. The results of parallel calls may come in any order.
     pub(crate) fn messages(&mut self, recorded: &[Message], actual: &[Message]) -> bool {
         let are_results =
-            |a: &Message, b: &Message| (a.role(), b.role()) == (Role::Tool, Role::Tool);
+            |a: &Message, b: &Message| role_of(a) == Role::Tool && role_of(b) == Role::Tool;
         let mut rest = actual;
         recorded.len() == actual.len()
             && self.attempt(|this| {
@@ -93,10 +126,19 @@ impl Bindings {
     }
 
     pub(crate) fn message(&mut self, recorded: &Message, actual: &Message) -> bool {
-        if recorded.digest() == actual.digest() {
+        let pair = (recorded.digest(), actual.digest());
+        if pair.0 == pair.1 || self.alike.contains(&pair) {
             return true;
         }
-        let (recorded, actual) = (Gist::of(recorded), Gist::of(actual));
+        let is_alike = self.gist(&Gist::of(recorded), &Gist::of(actual));
+        if is_alike {
+            self.alike.insert(pair);
+            self.alike_since.push((pair, self.order.len()));
+        }
+        is_alike
+    }
+
+    fn gist(&mut self, recorded: &Gist<'_>, actual: &Gist<'_>) -> bool {
         (recorded.role, recorded.items.len()) == (actual.role, actual.items.len())
             && self.attempt(|this| {
                 this.text(
@@ -119,6 +161,7 @@ impl Bindings {
                 .is_none_or(|known| self.payload(known, given.as_deref().unwrap_or_default()))
         };
         recorded.is_empty()
+            || recorded == actual
             || recorded.len() == actual.len()
                 && recorded.iter().all(|a| {
                     let b = actual.iter().find(|b| a.name == b.name);
@@ -247,12 +290,15 @@ impl Bindings {
                     && !placeholder.starts_with("[redacted")
             }
         };
-        let limit = text.find(ends).unwrap_or(text.len());
-        let limit = Redactor::placeholders(&text[..limit])
-            .next()
-            .map_or(limit, |other| other.start);
-        let is_free = |len: &usize| !self.values.values().any(|value| *value == text[..*len]);
-        let len = (least..=limit).filter(|&len| fits(len)).find(is_free)?;
+        let starts_another = |at: usize| {
+            let near = &text[at..text.floor_char_boundary(at + PLACEHOLDER_BYTES)];
+            (Redactor::placeholders(near).next()).is_some_and(|other| other.start == 0)
+        };
+        let within = text.char_indices();
+        let within = within.take_while(|&(at, c)| !(ends(c) || c == '[' && starts_another(at)));
+        let mut lens = within.map(|(at, c)| at + c.len_utf8());
+        let len = lens.find(|&len| fits(len) && !self.taken.contains(&text[..len]))?;
+        self.taken.insert(text[..len].into());
         self.values.insert(placeholder.into(), text[..len].into());
         self.order.push(placeholder.into());
         Some(len)
@@ -279,27 +325,14 @@ impl Bindings {
         })
     }
 
+    /// Each placeholder, with its value.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(key, value)| (&**key, &**value))
+    }
+
     /// The inverse of [`fill`](Self::fill).
-    pub(crate) fn mask(&self, text: &str) -> String {
-        let mut values = Vec::from_iter(
-            self.values
-                .iter()
-                .filter(|(_, value)| value.len() >= SHORTEST_MASKED),
-        );
-        values.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-        values
-            .into_iter()
-            .fold(text.into(), |text, (placeholder, value)| {
-                // A bare number is left to the redactor, which keeps JSON valid.
-                match value.bytes().all(|byte| byte.is_ascii_digit())
-                    && json::parse(&text).is_some()
-                {
-                    true => text.replace(&format!("\"{value}\""), &format!("\"{placeholder}\"")),
-                    false => text
-                        .replace(&json::escaped(value), placeholder)
-                        .replace(value, placeholder),
-                }
-            })
+    pub(crate) fn mask(&self) -> Mask {
+        Mask::new(self.iter())
     }
 }
 
@@ -344,7 +377,17 @@ mod tests {
             bindings.fill(&format!("{EMAIL} {OTHER}")),
             format!("a@x.io {OTHER}")
         );
-        assert_eq!(bindings.mask("é a@x.io"), format!("é {EMAIL}"));
+        assert_eq!(bindings.mask().apply("é a@x.io"), format!("é {EMAIL}"));
+    }
+
+    #[test]
+    fn messages_are_not_alike_once_their_values_are_undone() {
+        let mut bindings = Bindings::default();
+        let messages = |texts: [&str; 2]| texts.map(Message::user);
+        let recorded = messages([EMAIL, "thanks"]);
+        assert!(!bindings.messages(&recorded, &messages(["a@x.io", "no"])));
+        assert!(bindings.messages(&recorded, &messages(["b@x.io", "thanks"])));
+        assert!(!bindings.messages(&recorded, &messages(["a@x.io", "thanks"])));
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! What a run did, with every request in full. Freezing and replaying both make one.
 
+use std::collections::VecDeque;
+use std::hash::Hash;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use runtail::{Failure, Message, Part, Reply, Role, Termination, ToolCall, ToolDefinition};
 
 use crate::json;
@@ -124,21 +127,19 @@ impl Step {
     /// What this request shows as the result of each of the previous reply's calls.
     pub(crate) fn shown(&self, asked: &[&ToolCall]) -> Vec<Option<&str>> {
         let parts = self.news().iter().flat_map(Message::parts);
-        let mut results = Vec::from_iter(parts.filter_map(|part| match part {
+        let results = Vec::from_iter(parts.filter_map(|part| match part {
             Part::ToolResult { id, result } => Some((id, result.as_str())),
             _ => None,
         }));
-        let by_position = results.len() == asked.len()
-            && !asked
-                .iter()
-                .all(|call| results.iter().any(|(id, _)| **id == call.id));
-        let mut take = |call: &&ToolCall| {
-            let at = results
-                .iter()
-                .position(|(id, _)| by_position || **id == call.id)?;
-            Some(results.remove(at).1)
-        };
-        asked.iter().map(&mut take).collect()
+        let mut by_id = queues(results.iter().copied());
+        let found = asked
+            .iter()
+            .map(|call| by_id.get_mut(&call.id)?.pop_front());
+        let found = Vec::from_iter(found);
+        match found.contains(&None) && results.len() == asked.len() {
+            true => results.iter().map(|&(_, result)| Some(result)).collect(),
+            false => found,
+        }
     }
 }
 
@@ -152,6 +153,12 @@ impl ToolRun {
         }
     }
 
+    /// Its arguments as the model asked for them, or as it was run with them.
+    pub(crate) fn arguments(&self, as_asked: bool) -> &str {
+        let asked = self.asked.as_ref().filter(|_| as_asked);
+        asked.map_or(&self.call.arguments, |asked| &asked.arguments)
+    }
+
     /// The result, or else the error's message.
     pub(crate) fn text(&self) -> &str {
         self.result.as_deref().unwrap_or_else(Failure::message)
@@ -160,28 +167,30 @@ impl ToolRun {
 
 /// For each call that the model asked for, the position among `events` of the tool run that carried it out.
 pub(crate) fn pair(asked: &[&ToolCall], events: &[Event]) -> Vec<Option<usize>> {
-    let tests: [fn(&ToolCall, &ToolCall) -> bool; 4] = [
-        |a, b| a.id == b.id && a.arguments == b.arguments,
-        |a, b| json::canonical_arguments(&a.arguments) == json::canonical_arguments(&b.arguments),
-        |a, b| a.id == b.id,
-        |_, _| true,
-    ];
-    let runs = events.iter().enumerate();
-    let mut free = Vec::from_iter(runs.filter_map(|(at, event)| Some((at, &event.tool()?.call))));
-    let mut pairs = vec![None; asked.len()];
-    for alike in tests {
-        for (pair, call) in pairs
-            .iter_mut()
-            .zip(asked)
-            .filter(|(pair, _)| pair.is_none())
-        {
-            let found = free
-                .iter()
-                .position(|(_, ran)| ran.name == call.name && alike(ran, call));
-            *pair = found.map(|found| free.remove(found).0);
+    let (mut pairs, mut is_taken) = (vec![None; asked.len()], vec![false; events.len()]);
+    for (by_id, by_arguments) in [(true, true), (false, true), (true, false), (false, false)] {
+        let key = |call: &ToolCall| {
+            let arguments = by_arguments.then(|| json::canonical_arguments(&call.arguments));
+            (call.name.clone(), by_id.then(|| call.id.clone()), arguments)
+        };
+        let free = events.iter().enumerate().filter(|&(at, _)| !is_taken[at]);
+        let mut free = queues(free.filter_map(|(at, event)| Some((key(&event.tool()?.call), at))));
+        let unpaired = pairs.iter_mut().zip(asked).filter(|it| it.0.is_none());
+        for (pair, call) in unpaired {
+            *pair = free.get_mut(&key(call)).and_then(VecDeque::pop_front);
+            pair.inspect(|&at| is_taken[at] = true);
         }
     }
     pairs
+}
+
+/// The values of each key, in order.
+pub(crate) fn queues<K: Hash + Eq, V>(
+    items: impl Iterator<Item = (K, V)>,
+) -> HashMap<K, VecDeque<V>> {
+    let mut queues: HashMap<K, VecDeque<V>> = HashMap::default();
+    items.for_each(|(key, value)| queues.entry(key).or_default().push_back(value));
+    queues
 }
 
 /// The result of a call that ended with none.

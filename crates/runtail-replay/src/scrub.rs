@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use runtail::{Failure, Message, ToolDefinition};
 use runtail_core::content::{Redactor, RedactorError};
 
+use crate::mask::Mask;
 use crate::matching::{Bindings, replace_placeholders};
 use crate::recording::{Event, Recording, map_message};
 
@@ -13,7 +14,7 @@ use crate::recording::{Event, Recording, map_message};
 /// the same file, and no hash of a secret is committed. Use one for each case.
 pub struct Scrubber {
     redactor: Redactor,
-    bindings: Bindings,
+    mask: Mask,
     numbered: HashMap<String, String>,
     /// The highest number in use.
     last: u64,
@@ -26,7 +27,7 @@ impl Scrubber {
     pub fn new(patterns: &[String]) -> Result<Self, RedactorError> {
         Ok(Self {
             redactor: Redactor::new([0; 32], patterns, None)?,
-            bindings: Bindings::default(),
+            mask: Mask::default(),
             numbered: HashMap::default(),
             last: 0,
             messages: HashMap::default(),
@@ -35,7 +36,7 @@ impl Scrubber {
     }
 
     /// Goes on from a case's text, whose placeholders keep their numbers and the values bound to them.
-    pub(crate) fn continuing(mut self, case: &str, bindings: Bindings) -> Self {
+    pub(crate) fn continuing(mut self, case: &str, bindings: &Bindings) -> Self {
         for range in Redactor::placeholders(case) {
             let placeholder = &case[range];
             let number = placeholder.trim_end_matches(']').rsplit(':').next();
@@ -45,11 +46,17 @@ impl Scrubber {
             self.last = self.last.max(number.unwrap_or(0));
             self.numbered.insert(placeholder.into(), placeholder.into());
         }
-        Self { bindings, ..self }
+        // For the values that the mask leaves to the redactor.
+        for (placeholder, value) in bindings.iter() {
+            let found = self.redactor.redact(value);
+            (self.numbered).insert(found.trim_matches('"').into(), placeholder.into());
+        }
+        let mask = bindings.mask();
+        Self { mask, ..self }
     }
 
     pub(crate) fn text(&mut self, text: &str) -> String {
-        let masked = self.bindings.mask(text);
+        let masked = self.mask.apply(text);
         replace_placeholders(&self.redactor.redact(&masked), |found| {
             let numbered = self.numbered.entry(found.into()).or_insert_with(|| {
                 self.last += 1;

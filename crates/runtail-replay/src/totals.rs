@@ -41,11 +41,8 @@ impl Totals {
         runs.iter()
             .for_each(|run| run.visit(&mut |event| steps.extend(event.step())));
         let replies = || steps.iter().flat_map(|step| &step.result);
-        let endings = runs
-            .iter()
-            .map(|run| run.ended.unwrap_or(Termination::Incomplete));
         Self {
-            termination: endings.max().unwrap_or(Termination::Incomplete),
+            termination: Self::ending(runs),
             steps: steps.len() as u64,
             tool_calls: tools.len() as u64,
             tool_errors: tools.iter().filter(|tool| tool.result.is_err()).count() as u64,
@@ -59,6 +56,12 @@ impl Totals {
             cost_usd: replies().try_fold(0.0, |sum, reply| Some(sum + reply.cost_usd?)),
             calls: tools.iter().map(|tool| tool.call.clone()).collect(),
         }
+    }
+
+    pub(crate) fn ending(runs: &[Arc<Recording>]) -> Termination {
+        let ending = |run: &Arc<Recording>| run.ended.unwrap_or(Termination::Incomplete);
+        let worst = runs.iter().map(ending).max();
+        worst.unwrap_or(Termination::Incomplete)
     }
 
     /// Input and output tokens together.

@@ -36,6 +36,7 @@ impl Tracing {
             })
             .destination(destination)
             .build()?;
+        runtail.need_no_journal();
         let provider = SdkTracerProvider::builder()
             .with_sampler(Sampler::AlwaysOn)
             .with_span_processor(runtail.processor());

@@ -36,6 +36,12 @@ impl Runtail {
         Self(Handle(engine))
     }
 
+    /// Leaves out the warning that the journal is off, for replays, which have nothing to lose.
+    #[doc(hidden)]
+    pub fn need_no_journal(&self) {
+        self.0.0.need_no_journal();
+    }
+
     /// A handle for other tasks and threads, which does not keep runtail running.
     pub fn handle(&self) -> Handle {
         self.0.clone()

@@ -17,13 +17,12 @@ async fn main() -> Result<()> {
             // A case is made from content, which is off by default.
             settings.content.messages = ContentLevel::Redacted;
             settings.content.tools = ContentLevel::Redacted;
-            // So that the file holds only what went wrong, and nothing else is left behind.
+            // So that the file holds only what went wrong.
             (
                 settings.keep.warmup,
                 settings.keep.baseline,
                 settings.keep.suspicious,
             ) = (0, 0.0, 0.0);
-            settings.journal.enabled = false;
         })
         .build()?;
     let provider = SdkTracerProvider::builder()

@@ -1,5 +1,6 @@
 //! A frozen run, and the file that holds it.
 
+mod blanks;
 mod file;
 mod read;
 mod write;
@@ -241,10 +242,9 @@ fn recording_text(runs: &[Arc<Recording>]) -> Result<String, String> {
         run: Vec<RunFile>,
     }
     let run = runs.iter().map(|run| write::run(run)).collect();
-    Ok(format!(
-        "{DIVIDER}\n{}",
-        toml::to_string(&Runs { run }).map_err(|error| error.to_string())?
-    ))
+    let text = toml::to_string(&Runs { run }).map_err(|error| error.to_string())?;
+    let text = blanks::escape_trailing(text).map_err(|error| error.message().to_owned())?;
+    Ok(format!("{DIVIDER}\n{text}"))
 }
 
 /// The parser's own display quotes the whole line, which here can be a megabyte of someone's data.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runtail::{Failure, Message, Part, Reply, Role, ToolCall, ToolDefinition, Usage};
+use runtail::{Failure, Message, Part, Reply, Role, Termination, ToolCall, ToolDefinition, Usage};
 
 use super::file::{CallFile, Edit, MessageFile, RunFile, StepFile, TurnFile};
 use crate::recording::{Asked, Event, Recording, Step, ToolRun, Turn};
@@ -19,7 +19,10 @@ pub(super) struct Reader {
 impl Reader {
     pub(super) fn run(&mut self, file: RunFile) -> Result<Arc<Recording>, String> {
         let agent = file.agent.clone();
-        let (ended, events) = (file.ended, self.events(file));
+        let (ended, events) = (
+            file.ended.or(Some(Termination::Completed)),
+            self.events(file),
+        );
         let events = events.map_err(|fault| format!("run {agent:?}, {fault}"))?;
         Ok(Arc::new(Recording {
             agent,

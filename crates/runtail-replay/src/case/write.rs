@@ -3,8 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use runtail::{Failure, Message, Part, Reply, Role, ToolCall};
+use foldhash::{HashMap, HashSet};
+use runtail::{Failure, Message, Part, Reply, Role};
 use similar::{Algorithm, DiffTag};
 
 use super::file::{CallFile, Edit, MessageFile, RunFile, StepFile, TurnFile};
@@ -136,25 +136,15 @@ fn calls(step: &Step, after: &[Event], next: Option<&Step>) -> Vec<CallFile> {
     let pairs = pair(&asked, after);
     let shown = next.map(|next| next.shown(&asked)).unwrap_or_default();
     let mut calls = Vec::new();
-    for (
-        at,
-        (
-            ToolCall {
-                id,
-                name,
-                arguments,
-            },
-            pair,
-        ),
-    ) in asked.iter().copied().zip(&pairs).enumerate()
-    {
+    for (at, (&call, pair)) in asked.iter().zip(&pairs).enumerate() {
+        let arguments = &call.arguments;
         let run = pair.and_then(|at| after[at].tool());
         let differs =
             |ran: &&String| json::canonical_arguments(ran) != json::canonical_arguments(arguments);
         let shown = shown.get(at).copied().flatten();
         calls.push(CallFile {
-            name: name.clone(),
-            id: id.clone(),
+            name: call.name.clone(),
+            id: call.id.clone(),
             arguments: arguments.clone(),
             unasked: false,
             ran_with: run.map(|run| &run.call.arguments).filter(differs).cloned(),
@@ -164,10 +154,8 @@ fn calls(step: &Step, after: &[Event], next: Option<&Step>) -> Vec<CallFile> {
             ..run.map(ran).unwrap_or_default()
         });
     }
-    let others = after
-        .iter()
-        .enumerate()
-        .filter(|(at, _)| !pairs.contains(&Some(*at)));
+    let paired = HashSet::from_iter(pairs.into_iter().flatten());
+    let others = (0..).zip(after).filter(|(at, _)| !paired.contains(at));
     calls.extend(others.filter_map(|(_, event)| event.tool()).map(ran));
     calls
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use runtail::Role;
+use runtail::{Failure, Role};
+use runtail_core::content::Redactor;
 
 use super::FreezeError;
+use crate::matching::Bindings;
 use crate::recording::{Event, Recording, Step, ToolRun, Turn, pair};
 
 /// The kind of error that stands for a result which its span does not hold.
@@ -25,11 +27,12 @@ pub(super) fn complete(events: Vec<Event>, gaps: Gaps) -> Result<Vec<Event>, Fre
         ..Recording::default()
     };
     let (before, steps) = recording.by_step();
-    if !steps.is_empty()
-        && steps
-            .iter()
-            .all(|(step, _)| step.messages.is_empty() && step.result.is_err())
-    {
+    // Some instrumentations can be set to record prompts and no replies.
+    let says_nothing = |step: &Step| match &step.result {
+        Ok(reply) => reply.message.parts().is_empty() && gaps.foreign,
+        Err(_) => step.messages.is_empty(),
+    };
+    if !steps.is_empty() && steps.iter().all(|(step, _)| says_nothing(step)) {
         return Err(FreezeError::NoMessages);
     }
     let mut events = before.to_vec();
@@ -59,6 +62,11 @@ pub(super) fn complete(events: Vec<Event>, gaps: Gaps) -> Result<Vec<Event>, Fre
     }
 }
 
+fn is_redacted_form(redacted: &str, whole: &str) -> bool {
+    Redactor::placeholders(redacted).next().is_some()
+        && Bindings::default().payload(redacted, whole)
+}
+
 fn what_followed(step: &Step, after: &[Event], next: Option<&Step>, gaps: Gaps) -> Vec<Event> {
     let (asked, mut events) = (step.asked(), after.to_vec());
     let shown = next.map(|next| next.shown(&asked)).unwrap_or_default();
@@ -69,6 +77,16 @@ fn what_followed(step: &Step, after: &[Event], next: Option<&Step>, gaps: Gaps) 
                 let tool = Arc::make_mut(tool);
                 if gaps.foreign {
                     tool.call = call.clone();
+                }
+                // Where only messages were redacted, one value must not get a second placeholder.
+                if is_redacted_form(&call.arguments, &tool.call.arguments) {
+                    tool.call.arguments.clone_from(&call.arguments);
+                }
+                if let Some(shown) = shown.filter(|shown| is_redacted_form(shown, tool.text())) {
+                    tool.result = match &tool.result {
+                        Ok(_) => Ok(shown.into()),
+                        Err(failure) => Err(Failure::new(failure.kind().to_owned(), shown)),
+                    };
                 }
                 if let Some(shown) =
                     shown.filter(|_| tool.result.as_ref().is_err_and(|it| it.kind() == UNKNOWN))

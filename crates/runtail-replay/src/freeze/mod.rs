@@ -43,7 +43,7 @@ pub enum FreezeError {
     /// Its messages are not in its spans.
     #[error(
         "it was recorded without its prompts and replies; record with RUNTAIL_CONTENT=redacted (the settings \
-         content.messages and content.tools), and turn content capture on in any other instrumentation"
+         content.messages and content.tools; content.runs = \"bad\" leaves good runs without), and turn content capture on in any other instrumentation"
     )]
     NoMessages,
     /// Its tools' arguments or results are not in its spans.
@@ -63,11 +63,10 @@ pub fn freeze(
     spans: &[RecordedSpan<'_>],
     scrubber: Option<Scrubber>,
 ) -> Result<Frozen, FreezeError> {
-    if run.steps.len() as u64 != run.model_calls {
-        return Err(FreezeError::TooLarge(format!(
-            "it has {} model calls",
-            run.model_calls
-        )));
+    // The summary of a very long run no longer lists its first calls.
+    if (run.steps.len() + run.tools.len()) as u64 != run.model_calls + run.tool_calls {
+        let calls = run.model_calls + run.tool_calls;
+        return Err(FreezeError::TooLarge(format!("it has {calls} calls")));
     }
     let mut runs = tree::recordings(run, spans)?;
     let started = UNIX_EPOCH + Duration::from_nanos(run.start);

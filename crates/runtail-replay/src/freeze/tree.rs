@@ -1,19 +1,24 @@
 //! Putting each call under the agent or the tool call that made it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use opentelemetry::SpanId;
-use runtail::{Failure, Message, Reply, Role, RunSummary, Termination, ToolCall, ToolDefinition};
+use runtail::{
+    Failure, Message, Part, Reply, Role, RunSummary, Termination, ToolCall, ToolDefinition,
+};
 use runtail_core::keys;
 use runtail_mapping::{SpanRole, SpanSource, ToolOutcome};
 
 use super::infer::{self, Gaps};
 use super::{FreezeError, RecordedSpan};
-use crate::recording::{Event, Recording, Step, ToolRun, Turn, cancelled};
+use crate::recording::{Event, Recording, Step, ToolRun, Turn, cancelled, queues};
 
 /// The deepest nesting of agents and tools.
 const MAX_DEPTH: usize = 24;
+/// A second span about a call is among this many that start just before or just after the first.
+const NEIGHBOURS: usize = 8;
 
 type Span<'a> = &'a RecordedSpan<'a>;
 
@@ -86,6 +91,8 @@ impl<'a> Tree<'a> {
         };
         let (counted, mut doubles): (Vec<_>, Vec<_>) = spans.iter().partition(counts);
         doubles.retain(|span| span.facts.role != SpanRole::Other && has_content(span));
+        doubles.sort_by_key(|span| span.view.start);
+        let doubles = queues(doubles.into_iter().map(|span| (kind_of_call(span), span)));
         let holders = counted
             .iter()
             .filter(|span| matches!(span.facts.role, SpanRole::Agent | SpanRole::Tool));
@@ -102,7 +109,9 @@ impl<'a> Tree<'a> {
                 .or(tools.get(&id).map(|tool| tool.failed));
             let member = Member {
                 span,
-                told_by: best_account(span, &doubles),
+                told_by: doubles
+                    .get(&kind_of_call(span))
+                    .map_or(span, |doubles| best_account(span, doubles)),
                 step,
                 failed: failed.unwrap_or(span.facts.failed),
             };
@@ -227,18 +236,21 @@ fn holder(
     found
 }
 
+fn kind_of_call(span: Span<'_>) -> (SpanRole, &str) {
+    (span.facts.role, &span.facts.tool.name)
+}
+
 /// Of the spans that describe one call, ours if there is one, since a replay will be compared with it.
-fn best_account<'a>(span: Span<'a>, doubles: &[Span<'a>]) -> Span<'a> {
+fn best_account<'a>(span: Span<'a>, doubles: &VecDeque<Span<'a>>) -> Span<'a> {
     let rank = |span: &Span<'_>| (has_content(span), is_ours(span));
     if rank(&span) == (true, true) {
         return span;
     }
-    let same_call = doubles.iter().copied().filter(|other| {
-        other.view.start < span.view.end
-            && span.view.start < other.view.end
-            && (other.facts.role, &other.facts.tool.name)
-                == (span.facts.role, &span.facts.tool.name)
-    });
+    let at = doubles.partition_point(|other| other.view.start < span.view.start);
+    let near = doubles.range(at.saturating_sub(NEIGHBOURS)..doubles.len().min(at + NEIGHBOURS));
+    let same_call = near
+        .copied()
+        .filter(|other| other.view.start < span.view.end && span.view.start < other.view.end);
     let distance = |other: &Span<'_>| std::cmp::Reverse(other.view.start.abs_diff(span.view.start));
     same_call
         .chain([span])
@@ -265,7 +277,10 @@ fn step(member: &Member<'_>) -> Result<Step, FreezeError> {
     let (Some(summary), true) = (member.step, has_content(member.told_by) || member.failed) else {
         return Err(FreezeError::NoMessages);
     };
-    let parts = content.output.iter().flat_map(Message::parts).cloned();
+    // One instrumentation writes "no text" as a JSON string.
+    let is_filler = |part: &&Part| !is_ours(member.told_by) && **part == Part::text(r#""""#);
+    let parts = content.output.iter().flat_map(Message::parts);
+    let parts = parts.filter(|part| !is_filler(part)).cloned();
     let mut reply = Reply::new(Message::new(Role::Assistant, parts.collect()));
     reply.finish_reason = summary.finish_reason.unwrap_or(reply.finish_reason);
     reply.raw_finish_reason = facts
@@ -303,6 +318,7 @@ fn tool(member: &Member<'_>) -> ToolRun {
         arguments: content.arguments.clone().unwrap_or_default(),
     };
     let result = match &content.result {
+        None if was_emptied(member) => Err(Failure::new(infer::UNKNOWN, "")),
         _ if facts.tool_outcome == Some(ToolOutcome::Cancelled) => cancelled(),
         _ if member.failed => Err(failure(member)),
         Some(result) => Ok(result.clone()),
@@ -310,6 +326,11 @@ fn tool(member: &Member<'_>) -> ToolRun {
         None => Err(Failure::new(infer::UNKNOWN, "")),
     };
     ToolRun::new(call, result)
+}
+
+fn was_emptied(member: &Member<'_>) -> bool {
+    let mark = member.told_by.view.get(keys::CONTENT);
+    mark.and_then(|mark| mark.as_str()) == Some("removed")
 }
 
 fn turn(member: &Member<'_>) -> Turn {

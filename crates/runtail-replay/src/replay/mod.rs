@@ -4,6 +4,7 @@ mod report;
 mod session;
 mod stage;
 mod take;
+mod unused;
 
 use std::any::Any;
 use std::collections::BTreeSet;

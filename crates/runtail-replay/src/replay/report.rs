@@ -126,8 +126,10 @@ impl Report {
             match &played.ending {
                 Ending::Answered(_) => {}
                 Ending::Failed(error) => {
-                    // An error that no run ended with came from around the agent.
-                    let is_outside = totals.termination == runtail::Termination::Completed;
+                    // An error that no run ended with came from around the agent. With no agent of the
+                    // user's, it came from the endpoint, and says nothing of the case.
+                    let is_outside =
+                        replay.as_asked || totals.termination == runtail::Termination::Completed;
                     add(
                         FindingKind::Error,
                         is_outside,
@@ -148,6 +150,7 @@ impl Report {
                 totals: &totals,
                 answer: &answer,
                 is_as_recorded,
+                recorded_ending: Totals::ending(&case.runs),
                 bindings: &bindings,
             };
             for unmet in case.expect.unmet(&observed) {
@@ -207,14 +210,14 @@ impl Report {
     /// Makes what the replay did the case's recording. `patterns` are scrubbed, beside the built-in ones.
     pub(crate) fn accept(&self, patterns: &[String]) -> Result<(), CaseError> {
         let fault = |problem: &dyn fmt::Display| CaseError::new(self.case.path(), problem);
-        if self.case.0.expect.must_differ() {
+        if self.case.0.expect.must_differ {
             return Err(fault(
                 &"not accepted, since the new recording could not differ from itself; replace must_differ with what a good run does",
             ));
         }
         let scrubber = Scrubber::new(patterns).map_err(|error| fault(&error))?;
         let (mut scrubber, mut runs) = (
-            scrubber.continuing(&self.case.0.text, self.bindings.clone()),
+            scrubber.continuing(&self.case.0.text, &self.bindings),
             self.runs.clone(),
         );
         runs.iter_mut().for_each(|run| scrubber.recording(run));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use runtail::intercept::{Form, Interceptor, ModelRequest, Ruling};
-use runtail::{Failure, Message, Reply, Run, Termination, ToolCall, TraceId};
+use runtail::{Failure, Message, Reply, Run, Termination, ToolCall, ToolDefinition, TraceId};
 
 use super::report::{Finding, FindingKind, Played};
 use super::take::{self, Take};
@@ -17,6 +17,9 @@ use crate::recording::{Event, Recording, Step, ToolRun, Turn, cancelled, map_mes
 const ERROR_KIND: &str = "replay";
 /// An agent that is refused this often is retrying for ever, and only a panic will end its test.
 const MAX_REFUSALS: u32 = 1000;
+/// Finding the nearest recording reads them all, so later calls that have none are only named.
+const MAX_EXPLAINED: u32 = 10;
+const STOPPED: &str = "the replay has been stopped";
 
 /// A view of a replay from one of its runs.
 #[derive(Clone)]
@@ -36,17 +39,20 @@ struct State {
     max_live_steps: u32,
     /// Whether a tool was called in a way that the recording does not have.
     has_new_calls: bool,
+    has_differed: bool,
     is_stopped: bool,
     refusals: u32,
+    misses: u32,
+    /// Those of the latest request, which the next is likely to share.
+    tools: Arc<[ToolDefinition]>,
 }
 
 impl Stage {
     pub(super) fn new(replay: Replay) -> Self {
         let mut test = Take::default();
         test.is_cast = true;
-        test.add_recording(&Vec::from_iter(
-            replay.case.0.runs.iter().cloned().map(Event::Subagent),
-        ));
+        let outermost = replay.case.0.runs.iter().cloned().map(Event::Subagent);
+        (test.unused).prepend(&Vec::from_iter(outermost), 0, replay.as_asked);
         let usual = || {
             u32::try_from(replay.case.totals().steps * 2)
                 .unwrap_or(u32::MAX)
@@ -62,8 +68,11 @@ impl Stage {
             outermost_steps: 0,
             live_steps: 0,
             has_new_calls: false,
+            has_differed: false,
             is_stopped: false,
             refusals: 0,
+            misses: 0,
+            tools: Arc::default(),
         };
         Self {
             state: Arc::new(Mutex::new(state)),
@@ -85,7 +94,7 @@ impl Stage {
             unused.extend(
                 take.unused
                     .iter()
-                    .map(|(step, event)| (agent.clone(), *step, event.clone())),
+                    .map(|(step, event)| (agent.clone(), step, event.clone())),
             );
         }
         Report::new(
@@ -141,7 +150,7 @@ impl Interceptor for Stage {
 
     fn end_run(&self, run: &Run, termination: Termination) {
         let state = &mut *self.state.lock();
-        state.cast(self.take, |_, _| false);
+        state.cast(self.take, |_, _, _| false);
         state.takes[self.take].ended = Some(termination);
         state.trace_id.get_or_insert(run.trace_id());
     }
@@ -149,21 +158,25 @@ impl Interceptor for Stage {
     fn model(&self, request: ModelRequest<'_>) -> Ruling<Reply> {
         let (state, at) = (&mut *self.state.lock(), self.take);
         if state.is_stopped {
-            return state.refuse("the replay has been stopped".into());
+            return state.refuse(STOPPED.into());
         }
-        state.cast(at, |first, bindings| {
+        state.cast(at, |first, _, bindings| {
             first
                 .step()
                 .is_some_and(|step| difference::is_same(step, &request, bindings))
         });
         state.takes[at].steps += 1;
         state.outermost_steps += u32::from(state.takes[at].parent.0 == 0);
+        if *state.tools != *request.tools {
+            state.tools = request.tools.into();
+        }
+        let tools = Arc::clone(&state.tools);
         let logged = |result| {
             Event::Model(Arc::new(Step {
                 provider: request.provider.into(),
                 model: request.model.into(),
                 messages: request.messages.to_vec(),
-                tools: request.tools.into(),
+                tools,
                 result,
             }))
         };
@@ -194,12 +207,7 @@ impl Interceptor for Stage {
             );
         };
         // Every later request would repeat the first difference.
-        if !is_same
-            && !state
-                .findings
-                .iter()
-                .any(|found| found.kind == FindingKind::Differs)
-        {
+        if !is_same && !std::mem::replace(&mut state.has_differed, true) {
             let how = difference::of_requests(&step, &request, &mut state.bindings);
             state.note(
                 at,
@@ -226,15 +234,15 @@ impl Interceptor for Stage {
     fn tool(&self, call: &ToolCall, form: Form) -> Ruling<String> {
         let (state, at) = (&mut *self.state.lock(), self.take);
         if state.is_stopped {
-            return state.refuse("the replay has been stopped".into());
+            return state.refuse(STOPPED.into());
         }
         let as_asked = state.replay.as_asked;
-        state.cast(at, |first, bindings| {
+        state.cast(at, |first, replay, bindings| {
             first
                 .tool()
-                .is_some_and(|tool| take::is_call(tool, call, as_asked, bindings))
+                .is_some_and(|tool| take::is_call(tool, call, replay, bindings))
         });
-        let recorded = state.takes[at].take_tool(call, as_asked, &mut state.bindings);
+        let recorded = state.takes[at].take_tool(call, &state.replay, &mut state.bindings);
         state.has_new_calls |= recorded.is_none();
         let logged = |result, subagents| {
             Event::Tool(Arc::new(ToolRun {
@@ -243,7 +251,7 @@ impl Interceptor for Stage {
             }))
         };
         if state.replay.allowed.contains(&call.name) {
-            recorded.inspect(|tool| state.takes[at].open_tool(tool));
+            recorded.inspect(|tool| state.takes[at].open_tool(tool, as_asked));
             return self.proceed(state, logged(cancelled(), Vec::new()), |event, result| {
                 if let Event::Tool(tool) = event {
                     Arc::make_mut(tool).result = result;
@@ -265,7 +273,11 @@ impl Interceptor for Stage {
                 .push(logged(result.clone(), tool.subagents.clone()));
             return Ruling::Answer(result);
         }
-        let why = state.takes[at].explain_miss(call, as_asked, &mut state.bindings);
+        state.misses += 1;
+        let why = match state.misses <= MAX_EXPLAINED {
+            true => state.takes[at].explain_miss(call, &state.replay, &mut state.bindings),
+            false => format!("this call of {} has no recording", call.name),
+        };
         state.is_stopped = state.replay.on_miss == OnMiss::Fail;
         state.note(at, FindingKind::NoRecording, why, state.is_stopped);
         // The model may read this, so it does not say what was recorded.
@@ -280,9 +292,9 @@ impl Interceptor for Stage {
     fn user_turn(&self, form: Form) -> Ruling<Message> {
         let (state, at) = (&mut *self.state.lock(), self.take);
         if state.is_stopped {
-            return state.refuse("the replay has been stopped".into());
+            return state.refuse(STOPPED.into());
         }
-        state.cast(at, |first, _| first.turn().is_some());
+        state.cast(at, |first, _, _| first.turn().is_some());
         let recorded = state.takes[at].take_turn(state.replay.as_asked);
         let logged = |said| {
             Event::User(Turn {
@@ -312,17 +324,23 @@ impl Interceptor for Stage {
 
 impl State {
     /// Gives a run its recording at its first call, which is what tells parallel runs of one agent apart.
-    fn cast(&mut self, at: usize, mut starts_alike: impl FnMut(&Event, &mut Bindings) -> bool) {
+    fn cast(
+        &mut self,
+        at: usize,
+        mut starts_alike: impl FnMut(&Event, &Replay, &mut Bindings) -> bool,
+    ) {
         let mut uncast = Vec::from_iter(
             std::iter::successors(Some(at), |&at| Some(self.takes[at].parent.0))
                 .take_while(|&at| !self.takes[at].is_cast),
         );
         while let Some(next) = uncast.pop() {
             let (parent, agent) = (self.takes[next].parent.0, self.takes[next].agent.clone());
-            let alike = |first: &Event| next == at && starts_alike(first, &mut self.bindings);
+            let alike =
+                |first: &Event| next == at && starts_alike(first, &self.replay, &mut self.bindings);
             let recording = self.takes[parent].take_run(&agent, parent == 0, alike);
             self.takes[next].is_cast = true;
-            self.takes[next].add_recording(recording.as_ref().map_or(&[], |run| &run.events));
+            let events = recording.as_ref().map_or(&[][..], |run| &run.events);
+            (self.takes[next].unused).prepend(events, 0, self.replay.as_asked);
         }
     }
 
@@ -382,10 +400,11 @@ fn assemble(takes: &[Take]) -> Vec<Arc<Recording>> {
             events: logs.pop().unwrap_or_default(),
         });
         match (take.parent.0, &mut logs[take.parent.0][take.parent.1]) {
-            (0, _) => outermost.insert(0, run),
+            (0, _) => outermost.push(run),
             (_, Event::Tool(tool)) => Arc::make_mut(tool).subagents.insert(0, run),
             (_, place) => *place = Event::Subagent(run),
         }
     }
+    outermost.reverse();
     outermost
 }

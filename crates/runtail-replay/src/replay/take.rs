@@ -1,14 +1,18 @@
 //! One run within a replay: the recordings left for it, and what it has done.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use runtail::intercept::ModelRequest;
 use runtail::{Failure, Termination, ToolCall};
 
+use super::Replay;
+use super::unused::{Key, Unused};
 use crate::matching::Bindings;
 use crate::recording::{Event, Recording, Step, ToolRun, Turn};
 use crate::{difference, json};
+
+/// How far ahead a run that has left its recording looks for a request. Each would else try every step.
+const LOOK_AHEAD: usize = 16;
 
 /// The first take stands for the test itself, and has the outermost agents as its subagents.
 #[derive(Default)]
@@ -18,9 +22,9 @@ pub(super) struct Take {
     pub(super) parent: (usize, usize),
     /// Whether it has been given a recording, or found to have none.
     pub(super) is_cast: bool,
-    /// Each with the number of the recorded step that it is or follows.
-    pub(super) unused: VecDeque<(u32, Event)>,
+    pub(super) unused: Unused,
     used_tools: Vec<Arc<ToolRun>>,
+    has_differed: bool,
     pub(super) log: Vec<Event>,
     /// The places in the log of the real tools that are running.
     pub(super) running: Vec<usize>,
@@ -29,19 +33,6 @@ pub(super) struct Take {
 }
 
 impl Take {
-    pub(super) fn add_recording(&mut self, events: &[Event]) {
-        let mut step = 0;
-        self.unused.extend(events.iter().map(|event| {
-            step += u32::from(event.step().is_some());
-            (step, event.clone())
-        }));
-    }
-
-    fn take(&mut self, mut is_wanted: impl FnMut(&Event) -> bool) -> Option<Event> {
-        let at = self.unused.iter().position(|(_, event)| is_wanted(event))?;
-        self.unused.remove(at).map(|(_, event)| event)
-    }
-
     /// The recording for a subagent: by its name and its first call, or failing that by either. An
     /// outermost agent takes any.
     pub(super) fn take_run(
@@ -54,9 +45,12 @@ impl Take {
             .into_iter()
             .chain(is_outermost.then_some((false, false)));
         let found = ways.find_map(|(by_name, by_start)| {
-            self.take(|event| {
-                matches!(event, Event::Subagent(run)
-                    if (!by_name || run.agent == agent) && (!by_start || run.events.first().is_some_and(&mut starts_alike)))
+            self.unused.take_among(&Key::Subagent, usize::MAX, |event| {
+                let Event::Subagent(run) = event else {
+                    return false;
+                };
+                (!by_name || run.agent == agent)
+                    && (!by_start || run.events.first().is_some_and(&mut starts_alike))
             })
         });
         match found {
@@ -71,13 +65,18 @@ impl Take {
         request: &ModelRequest<'_>,
         bindings: &mut Bindings,
     ) -> Option<(Arc<Step>, bool)> {
-        let same = self.take(|event| {
+        let count = match self.has_differed {
+            true => LOOK_AHEAD,
+            false => usize::MAX,
+        };
+        let same = self.unused.take_among(&Key::Step, count, |event| {
             event
                 .step()
                 .is_some_and(|step| difference::is_same(step, request, bindings))
         });
         let is_same = same.is_some();
-        match same.or_else(|| self.take(|event| event.step().is_some())) {
+        self.has_differed |= !is_same;
+        match same.or_else(|| self.unused.take(&Key::Step)) {
             Some(Event::Model(step)) => Some((step, is_same)),
             _ => None,
         }
@@ -87,15 +86,15 @@ impl Take {
     pub(super) fn take_tool(
         &mut self,
         call: &ToolCall,
-        as_asked: bool,
+        replay: &Replay,
         bindings: &mut Bindings,
     ) -> Option<Arc<ToolRun>> {
-        let Event::Tool(tool) = self.take(|event| {
-            event
-                .tool()
-                .is_some_and(|tool| is_call(tool, call, as_asked, bindings))
-        })?
-        else {
+        let open = Key::OpenCall(call.name.clone());
+        let fits =
+            |event: &Event| (event.tool()).is_some_and(|it| is_call(it, call, replay, bindings));
+        let equal = self.unused.take(&Key::call(&call.name, &call.arguments));
+        let found = equal.or_else(|| self.unused.take_among(&open, usize::MAX, fits));
+        let Event::Tool(tool) = found? else {
             return None;
         };
         self.used_tools.push(Arc::clone(&tool));
@@ -103,95 +102,77 @@ impl Take {
     }
 
     /// Makes the calls within a tool that really runs available to it.
-    pub(super) fn open_tool(&mut self, tool: &ToolRun) {
-        for run in &tool.subagents {
-            let events = match run.agent.is_empty() {
-                true => run.events.clone(),
-                false => vec![Event::Subagent(Arc::clone(run))],
-            };
-            for event in events.into_iter().rev() {
-                self.unused.push_front((self.steps, event));
-            }
-        }
+    pub(super) fn open_tool(&mut self, tool: &ToolRun, as_asked: bool) {
+        let within = tool.subagents.iter().flat_map(|run| match &*run.agent {
+            "" => run.events.clone(),
+            _ => vec![Event::Subagent(Arc::clone(run))],
+        });
+        (self.unused).prepend(&Vec::from_iter(within), self.steps, as_asked);
     }
 
     /// With `any`, also a turn that the recorded agent did not wait for.
     pub(super) fn take_turn(&mut self, any: bool) -> Option<Turn> {
-        let waited_for = if any {
-            None
-        } else {
-            self.take(|event| event.turn().is_some_and(|turn| !turn.inferred))
-        };
-        waited_for
-            .or_else(|| self.take(|event| event.turn().is_some()))?
-            .turn()
-            .cloned()
+        let awaited = (!any).then(|| self.unused.take(&Key::AwaitedTurn));
+        let found = awaited.flatten().or_else(|| self.unused.take(&Key::Turn));
+        found?.turn().cloned()
     }
 
     /// Why a call has no recording, with the nearest one.
     pub(super) fn explain_miss(
         &self,
         call: &ToolCall,
-        as_asked: bool,
+        replay: &Replay,
         bindings: &mut Bindings,
     ) -> String {
-        let times = self
-            .used_tools
-            .iter()
-            .filter(|tool| is_call(tool, call, as_asked, bindings))
+        let name = &call.name;
+        let used = self.used_tools.iter();
+        let times = used
+            .filter(|it| is_call(it, call, replay, bindings))
             .count();
         if times > 0 {
+            let nth = times + 1;
             return format!(
-                "this is call {} of {} with these arguments, and the recording has {times}",
-                times + 1,
-                call.name
+                "this is call {nth} of {name} with these arguments, and the recording has {times}"
             );
         }
         let show = |name: &str, arguments: &str| {
             format!("{name} {}\n", json::canonical_arguments(arguments))
         };
-        let wanted = show(&call.name, &call.arguments);
+        let wanted = show(name, &call.arguments);
         let unused = self.unused.iter().filter_map(|(_, event)| event.tool());
         let all = unused.chain(self.used_tools.iter().map(Arc::as_ref));
+        let likeness = difference::likeness_to(&wanted);
         let scored = all.map(|tool| {
-            let shown = show(&tool.call.name, arguments(tool, as_asked));
-            let is_namesake = f32::from(u8::from(tool.call.name == call.name));
-            (is_namesake + difference::likeness(&shown, &wanted), shown)
+            let shown = show(&tool.call.name, tool.arguments(replay.as_asked));
+            ((tool.call.name == *name, likeness(&shown)), shown)
         });
         match scored.reduce(|best, next| if next.0 > best.0 { next } else { best }) {
-            Some((_, nearest)) => {
-                format!(
-                    "this call of {} has no recording; the nearest is\n{}",
-                    call.name,
-                    difference::of_texts(&nearest, &wanted, bindings)
-                )
-            }
-            None => format!(
-                "{} was called, and the recording has no tool call here",
-                call.name
+            Some((_, nearest)) => format!(
+                "this call of {name} has no recording; the nearest is\n{}",
+                difference::of_texts(&nearest, &wanted, bindings)
             ),
+            None => format!("{name} was called, and the recording has no tool call here"),
         }
     }
-}
-
-fn arguments(tool: &ToolRun, as_asked: bool) -> &str {
-    tool.asked
-        .as_ref()
-        .filter(|_| as_asked)
-        .map_or(&tool.call.arguments, |asked| &asked.arguments)
 }
 
 pub(super) fn is_call(
     tool: &ToolRun,
     call: &ToolCall,
-    as_asked: bool,
+    replay: &Replay,
     bindings: &mut Bindings,
 ) -> bool {
+    let recorded = json::arguments(tool.arguments(replay.as_asked));
+    let same =
+        |bindings: &mut Bindings| bindings.payload(recorded, json::arguments(&call.arguments));
+    // The recorded model gives these very arguments, so a new value in a placeholder's place is a change.
+    let is_passed_on = replay.live_from.is_none()
+        && (tool.asked.as_ref()).is_some_and(|asked| asked.arguments == tool.call.arguments);
     tool.call.name == call.name
-        && bindings.payload(
-            json::arguments(arguments(tool, as_asked)),
-            json::arguments(&call.arguments),
-        )
+        && match is_passed_on {
+            true => bindings.as_they_are(same),
+            false => same(bindings),
+        }
 }
 
 /// A recorded result with the values of its placeholders put back, where they are known.
@@ -200,12 +181,8 @@ pub(super) fn result_of(
     as_asked: bool,
     bindings: &Bindings,
 ) -> Result<String, Failure> {
-    let text = bindings.fill(
-        tool.asked
-            .as_ref()
-            .filter(|_| as_asked)
-            .map_or(tool.text(), |asked| &asked.shown),
-    );
+    let asked = tool.asked.as_ref().filter(|_| as_asked);
+    let text = bindings.fill(asked.map_or(tool.text(), |asked| &asked.shown));
     match &tool.result {
         Ok(_) => Ok(text),
         Err(failure) => Err(Failure::new(failure.kind().to_owned(), text)),

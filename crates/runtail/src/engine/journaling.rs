@@ -57,6 +57,10 @@ impl Engine {
             .start("runtail-upkeep", move || for_upkeep.keep_up())
     }
 
+    pub(crate) fn need_no_journal(&self) {
+        self.journal_warning.call_once(|| {});
+    }
+
     pub(super) fn warn_of_journal(&self, cause: impl Display) {
         self.journal_warning.call_once(|| {
             if self.acknowledges {
