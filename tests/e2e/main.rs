@@ -14,6 +14,7 @@ mod nesting;
 mod recording;
 #[cfg(unix)]
 mod relay;
+mod replay;
 mod report;
 mod sampling;
 mod settings;

@@ -16,6 +16,7 @@ pages! {
     readme: "README.md",
     settings: "docs/settings.md",
     mappings: "docs/mappings.md",
+    replay: "docs/replay.md",
     sampling: "docs/sampling.md",
     metrics: "docs/metrics.md",
 }

@@ -24,7 +24,7 @@ pub use alone::alone;
 pub use child::{child_command, child_order};
 pub use collector::Collector;
 pub use model_server::{Answer, ModelServer};
-pub use paths::{cache, runtail_binary, shared};
+pub use paths::{cache, example_binary, runtail_binary, shared};
 pub use pipeline::{Pipeline, PipelineBuilder};
 pub use port::Port;
 pub use received::{Attributes, Received, Spans, read_span_file};

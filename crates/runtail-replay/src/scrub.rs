@@ -135,3 +135,20 @@ impl Scrubber {
         Arc::clone(&self.tools.insert([Arc::clone(tools), clean.into()])[1])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_recording_keeps_the_placeholders_of_the_old_one() {
+        let case = "[card:000000000001] for [redacted:000000000002]";
+        let mut bindings = Bindings::default();
+        assert!(bindings.text(case, "4111111111111111 for Project \"Falcon\""));
+        let mut scrubber = Scrubber::new(&[]).unwrap().continuing(case, &bindings);
+        assert_eq!(
+            scrubber.text(r#"[4111111111111111,"Project \"Falcon\"","ada@example.com"]"#),
+            r#"["[card:000000000001]","[redacted:000000000002]","[email:000000000003]"]"#
+        );
+    }
+}

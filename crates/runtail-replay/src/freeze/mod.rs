@@ -63,11 +63,6 @@ pub fn freeze(
     spans: &[RecordedSpan<'_>],
     scrubber: Option<Scrubber>,
 ) -> Result<Frozen, FreezeError> {
-    // The summary of a very long run no longer lists its first calls.
-    if (run.steps.len() + run.tools.len()) as u64 != run.model_calls + run.tool_calls {
-        let calls = run.model_calls + run.tool_calls;
-        return Err(FreezeError::TooLarge(format!("it has {calls} calls")));
-    }
     let mut runs = tree::recordings(run, spans)?;
     let started = UNIX_EPOCH + Duration::from_nanos(run.start);
     let mut source = Source {

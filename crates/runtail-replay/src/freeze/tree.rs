@@ -318,7 +318,7 @@ fn tool(member: &Member<'_>) -> ToolRun {
         arguments: content.arguments.clone().unwrap_or_default(),
     };
     let result = match &content.result {
-        None if was_emptied(member) => Err(Failure::new(infer::UNKNOWN, "")),
+        _ if was_emptied(member) => Err(Failure::new(infer::UNKNOWN, "")),
         _ if facts.tool_outcome == Some(ToolOutcome::Cancelled) => cancelled(),
         _ if member.failed => Err(failure(member)),
         Some(result) => Ok(result.clone()),
@@ -329,8 +329,9 @@ fn tool(member: &Member<'_>) -> ToolRun {
 }
 
 fn was_emptied(member: &Member<'_>) -> bool {
-    let mark = member.told_by.view.get(keys::CONTENT);
-    mark.and_then(|mark| mark.as_str()) == Some("removed")
+    let says_removed =
+        |key| member.told_by.view.get(key).and_then(|it| it.as_str()) == Some("removed");
+    !has_content(member.told_by) && (says_removed(keys::CONTENT) || says_removed(keys::ERROR_TEXT))
 }
 
 fn turn(member: &Member<'_>) -> Turn {

@@ -15,7 +15,7 @@ use crate::recording::{Event, Recording, Step, ToolRun, Turn, cancelled, map_mes
 
 /// The kind of the errors that a replay itself gives.
 const ERROR_KIND: &str = "replay";
-/// An agent that is refused this often is retrying for ever, and only a panic will end its test.
+/// An agent that is refused this often in one step is retrying for ever, and only a panic will end its test.
 const MAX_REFUSALS: u32 = 1000;
 /// Finding the nearest recording reads them all, so later calls that have none are only named.
 const MAX_EXPLAINED: u32 = 10;
@@ -166,6 +166,7 @@ impl Interceptor for Stage {
                 .is_some_and(|step| difference::is_same(step, &request, bindings))
         });
         state.takes[at].steps += 1;
+        state.refusals = 0;
         state.outermost_steps += u32::from(state.takes[at].parent.0 == 0);
         if *state.tools != *request.tools {
             state.tools = request.tools.into();

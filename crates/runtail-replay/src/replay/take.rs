@@ -89,12 +89,9 @@ impl Take {
         replay: &Replay,
         bindings: &mut Bindings,
     ) -> Option<Arc<ToolRun>> {
-        let open = Key::OpenCall(call.name.clone());
         let fits =
             |event: &Event| (event.tool()).is_some_and(|it| is_call(it, call, replay, bindings));
-        let equal = self.unused.take(&Key::call(&call.name, &call.arguments));
-        let found = equal.or_else(|| self.unused.take_among(&open, usize::MAX, fits));
-        let Event::Tool(tool) = found? else {
+        let Event::Tool(tool) = self.unused.take_call(call, fits)? else {
             return None;
         };
         self.used_tools.push(Arc::clone(&tool));

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use runtail::ToolCall;
 use runtail_core::content::Redactor;
+use serde_json::{Map, Value};
 
 use crate::json;
 use crate::recording::Event;
@@ -18,12 +20,12 @@ pub(super) enum Key {
     Subagent,
     /// A tool's name and canonical arguments.
     Call(String, String),
-    /// The name of a tool whose arguments have a placeholder.
-    OpenCall(String),
+    /// For arguments with a placeholder: the tool's name, and the members that have none.
+    OpenCall(String, Vec<(String, String)>),
 }
 
 impl Key {
-    pub(super) fn call(name: &str, arguments: &str) -> Self {
+    fn call(name: &str, arguments: &str) -> Self {
         Self::Call(name.into(), json::canonical_arguments(arguments))
     }
 
@@ -35,11 +37,27 @@ impl Key {
             Event::Subagent(_) => vec![Self::Subagent],
             Event::Tool(tool) => {
                 let (name, arguments) = (&tool.call.name, tool.arguments(as_asked));
-                let open = Redactor::placeholders(arguments).next();
-                let open = open.map(|_| Self::OpenCall(name.clone()));
+                let open = has_placeholder(arguments).then(|| {
+                    let members = members(arguments).into_iter();
+                    let fixed = members.map(|(key, value)| (key, value.to_string()));
+                    let fixed =
+                        fixed.filter(|it| !has_placeholder(&it.0) && !has_placeholder(&it.1));
+                    Self::OpenCall(name.clone(), fixed.collect())
+                });
                 Vec::from_iter(open.into_iter().chain([Self::call(name, arguments)]))
             }
         }
+    }
+}
+
+fn has_placeholder(text: &str) -> bool {
+    Redactor::placeholders(text).next().is_some()
+}
+
+fn members(arguments: &str) -> Map<String, Value> {
+    match json::parse(arguments) {
+        Some(Value::Object(members)) => members,
+        _ => Map::new(),
     }
 }
 
@@ -49,6 +67,8 @@ pub(super) struct Unused {
     entries: BTreeMap<i64, Entry>,
     places: HashMap<Key, BTreeSet<i64>>,
     first: i64,
+    /// For each tool, the names of the members in its [`Key::OpenCall`]s.
+    shapes: HashMap<String, BTreeSet<Vec<String>>>,
 }
 
 struct Entry {
@@ -67,6 +87,10 @@ impl Unused {
             let keys = Key::all_of(&event, as_asked);
             for key in &keys {
                 self.places.entry(key.clone()).or_default().insert(place);
+                if let Key::OpenCall(tool, fixed) = key {
+                    let shape = fixed.iter().map(|(name, _)| name.clone()).collect();
+                    self.shapes.entry(tool.clone()).or_default().insert(shape);
+                }
             }
             self.entries.insert(place, Entry { step, event, keys });
         }
@@ -91,6 +115,25 @@ impl Unused {
             self.places.get_mut(&key)?.remove(&place);
         }
         Some(event)
+    }
+
+    /// Takes the first recorded call with these very arguments, or else one with placeholders that `fits`.
+    pub(super) fn take_call(
+        &mut self,
+        call: &ToolCall,
+        mut fits: impl FnMut(&Event) -> bool,
+    ) -> Option<Event> {
+        self.take(&Key::call(&call.name, &call.arguments))
+            .or_else(|| {
+                let given = members(&call.arguments);
+                let member = |name: &String| Some((name.clone(), given.get(name)?.to_string()));
+                let shapes = self.shapes.get(&call.name)?.iter();
+                let fixed = shapes.filter_map(|shape| shape.iter().map(member).collect());
+                let keys =
+                    Vec::from_iter(fixed.map(|fixed| Key::OpenCall(call.name.clone(), fixed)));
+                keys.iter()
+                    .find_map(|key| self.take_among(key, usize::MAX, &mut fits))
+            })
     }
 
     /// In order, each with its step.
