@@ -236,6 +236,10 @@ impl Sampler {
             .as_mut()
             .map(|extras| std::mem::take(&mut extras.reasons))
             .unwrap_or_default();
+        // A service that was called looks like the whole run until its caller reports.
+        if run.request_failed && run.termination == Termination::Completed {
+            found.retain(|reason| reason.cause != Cause::Failed);
+        }
         if trace.failed_late(&run, stragglers) {
             found.push(Reason::new(
                 Cause::LateError,
