@@ -54,7 +54,9 @@ def delegate(order: str) -> str:
 
 def main() -> None:
     name = "back" if CARRIER in os.environ else "front"
-    exporter = grpc if os.environ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] == "grpc" else http
+    exporter = (
+        grpc if os.environ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] == "grpc" else http
+    )
     provider = TracerProvider(resource=Resource.create({"service.name": name}))
     provider.add_span_processor(BatchSpanProcessor(exporter.OTLPSpanExporter()))
     provider.add_span_processor(witness)

@@ -1,10 +1,11 @@
 //! An acknowledged span outlives `kill -9`.
 
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use runtail_tests::foreign::{Shape, Span, agent, chat, plain, run, tool};
-use runtail_tests::{Attributes, Encoding, Relay, Sender, Sink, Spans, wait_until};
+use runtail_tests::{Attributes, Encoding, Relay, Sender, Sink, Spans, runtail_binary, wait_until};
 
 use super::{FOR_CAUSE, assert_exactly, flag, ids, reasons, relay_to, settle, wait_for};
 
@@ -95,6 +96,30 @@ fn open_runs_that_fill_most_of_the_disk_limit_are_resumed() {
     wait_for(&sink, &sent);
     relay.stop();
     assert_exactly(&sink.spans(), &sent);
+}
+
+#[test]
+fn the_flush_command_delivers_what_a_dead_relay_had_acknowledged() {
+    let sink = Sink::start();
+    let mut relay = relay_to(&sink, FOR_CAUSE).start();
+    let spans = [
+        chat().under(&agent("a")),
+        plain("SELECT").under(&plain("GET /")),
+    ];
+    relay.sender(Encoding::Grpc).send(&spans);
+    relay.kill();
+    let mut flush = Command::new(runtail_binary());
+    flush
+        .arg("flush")
+        .env_clear()
+        .env("RUNTAIL_DIR", relay.path(""));
+    let output = flush
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", sink.url())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_exactly(&sink.spans(), &spans);
+    assert_eq!(reasons(&sink.spans(), &spans[0]), ["incomplete"]);
 }
 
 /// Sends runs a step at a time, twenty at once, and gives the spans that must arrive and that must not.
