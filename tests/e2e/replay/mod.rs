@@ -7,6 +7,7 @@ mod expectations;
 mod format;
 mod freeze;
 mod harness;
+mod layer;
 mod matching;
 mod modes;
 mod real_tools;
