@@ -55,6 +55,9 @@ fn kept_runs_arrive_and_a_second_demo_has_the_same_verdicts() {
     assert!(demos.iter().all(|demo| demo.status.success()), "{demos:?}");
     assert_eq!(column(&demos[0], "why"), column(&demos[1], "why"));
     assert_arrived(&demos, &sink);
+    let spans = sink.spans();
+    let span_ids: BTreeSet<_> = spans.iter().map(|span| &span.span_id).collect();
+    assert_eq!(span_ids.len(), spans.len(), "no two spans share an id");
     assert!(!folder.path().join("runtail-demo.jsonl").exists());
 }
 

@@ -29,7 +29,7 @@ struct State {
 }
 
 impl Stage {
-    /// `salt` changes the first half of each trace id, which no verdict depends on.
+    /// `salt` changes span ids and the first half of each trace id, which no verdict depends on.
     pub(super) fn new(runs: u32, seed: u64, salt: u64) -> Self {
         let opening = SystemTime::now() - PERIOD - LONGEST_RUN;
         let state = State {
@@ -104,6 +104,7 @@ impl IdGenerator for Stage {
     }
 
     fn new_span_id(&self) -> SpanId {
-        self.number(1, u64::MAX).into()
+        // Phoenix drops a span whose id it has seen, even in another trace.
+        (self.number(1, u64::MAX) ^ self.salt).into()
     }
 }
