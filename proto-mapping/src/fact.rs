@@ -79,6 +79,26 @@ impl Fact {
         self < Self::ConversationId || (self == Self::ConversationId && role != SpanRole::Agent)
     }
 
+    /// Whether a program has only a few values of it.
+    #[inline]
+    pub(crate) fn recurs(self) -> bool {
+        use Fact::{
+            Agent, Model, Provider, RawFinishReason, RequestModel, ResponseModel, ToolName,
+            ToolsOffered,
+        };
+        matches!(
+            self,
+            Agent
+                | Provider
+                | RequestModel
+                | ResponseModel
+                | Model
+                | ToolName
+                | ToolsOffered
+                | RawFinishReason
+        )
+    }
+
     pub(crate) fn is_content(self) -> bool {
         (Self::Input..=Self::Instructions).contains(&self)
     }

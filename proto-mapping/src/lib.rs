@@ -9,6 +9,7 @@ mod event;
 mod fact;
 mod facts;
 mod file;
+mod intern;
 pub mod keys;
 mod load;
 mod mapping;

@@ -1,10 +1,9 @@
 //! Finding and parsing mapping files.
 
-use std::collections::HashSet;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use crate::file::{File, spelling_fault};
 
@@ -180,15 +179,4 @@ pub fn read_text(path: &Path) -> std::io::Result<String> {
         (text, _, false) => Ok(text.into_owned()),
         _ => Err(std::io::Error::other("not UTF-8 text; save it as UTF-8")),
     }
-}
-
-/// A static key or value costs nothing to put on a span. Each distinct text is leaked once.
-pub(crate) fn intern(text: &str) -> &'static str {
-    static TEXTS: LazyLock<Mutex<HashSet<&str>>> = LazyLock::new(Mutex::default);
-    let mut texts = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
-    texts.get(text).copied().unwrap_or_else(|| {
-        let leaked = &*Box::leak(text.into());
-        texts.insert(leaked);
-        leaked
-    })
 }

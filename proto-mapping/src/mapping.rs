@@ -103,7 +103,7 @@ impl Mapping {
 
     /// The name of a span with these facts.
     #[inline]
-    pub fn span_name(&self, facts: &Facts) -> String {
+    pub fn span_name(&self, facts: &Facts) -> std::borrow::Cow<'static, str> {
         self.writer(facts.role).name(facts)
     }
 

@@ -7,7 +7,7 @@ use opentelemetry::KeyValue;
 use serde::Deserialize;
 
 use crate::file::MetricSpec;
-use crate::load::intern;
+use crate::intern::intern;
 use crate::write::{Lineage, Rule, constants, inherited};
 use crate::{Facts, MappingError, SpanRole};
 

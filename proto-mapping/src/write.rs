@@ -1,13 +1,16 @@
 //! Facts to attributes: for each role, a list of rules.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use opentelemetry::trace::SpanKind;
 use opentelemetry::{Array, KeyValue, StringValue, Value};
+use smallvec::SmallVec;
 
 use crate::fact::{Datum, Fact};
 use crate::file::{Codec, Constants, File, Kind, Template, WriteRule};
-use crate::load::{BUILT_IN, Parsed, intern};
+use crate::intern::{intern, recurring};
+use crate::load::{BUILT_IN, Parsed};
 use crate::{Facts, FinishReason, SpanRole};
 
 /// A file and those that it extends, nearest first.
@@ -68,11 +71,15 @@ impl Rule {
         match datum {
             Datum::Text(ours) => match self.respell(ours) {
                 Some(theirs) => self.put_text(theirs, out),
+                None if self.fact.recurs() => self.put_text(recurring(ours), out),
                 None => self.put_text(ours.to_owned(), out),
             },
             Datum::Name(ours) => self.put_text(self.respell(ours).unwrap_or(ours), out),
             Datum::Texts(texts) => {
-                let texts = texts.iter().map(|text| String::from(&**text).into());
+                let texts = texts.iter().map(|text| match self.fact.recurs() {
+                    true => recurring(text).into(),
+                    false => String::from(&**text).into(),
+                });
                 self.put(|| Value::Array(Array::String(texts.collect())), out);
             }
             Datum::Count(count) => {
@@ -189,19 +196,33 @@ impl Writer {
         writer
     }
 
-    pub(crate) fn name(&self, facts: &Facts) -> String {
+    pub(crate) fn name(&self, facts: &Facts) -> Cow<'static, str> {
         let Template {
             before,
             fact,
             after,
         } = &self.name;
         match fact.and_then(|fact| fact.of(facts)) {
-            Some(Datum::Text(text)) => [before, text, after].concat(),
+            Some(Datum::Text(text)) => {
+                let pieces = [before, text, after]
+                    .into_iter()
+                    .filter(|piece| !piece.is_empty());
+                let name: SmallVec<[u8; 64]> = pieces.fold(SmallVec::new(), |mut name, piece| {
+                    name.extend_from_slice(piece.as_bytes());
+                    name
+                });
+                let name = str::from_utf8(&name).unwrap_or_default();
+                match fact.is_some_and(Fact::recurs) {
+                    true => recurring(name),
+                    false => name.to_owned().into(),
+                }
+            }
             _ if before.is_empty() && after.is_empty() => self
                 .constants
                 .first()
-                .map_or_else(String::new, |it| it.value.to_string()),
-            _ => [before.trim_end(), after].concat(),
+                .map_or_else(Cow::default, |it| recurring(&it.value.as_str())),
+            _ if after.is_empty() => recurring(before.trim_end()),
+            _ => [before.trim_end(), after].concat().into(),
         }
     }
 

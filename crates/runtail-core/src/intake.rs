@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use runtail_mapping::{
-    Content, Facts, Mapping, Message, Scalar, SpanRole, SpanSource, ValueSource, keys,
+    Content, Facts, Mapping, Message, Part, Role, Scalar, SpanRole, SpanSource, ValueSource, keys,
 };
 
 use crate::content::{self, ContentRule, CustomFinder, RedactorError};
@@ -126,7 +126,7 @@ impl Intake {
         let view = (!span.says_only_facts || !self.keep_attributes.is_empty())
             .then(|| SpanView::parse(bytes).ok())
             .flatten();
-        let read;
+        let (read, result);
         let mut arrival = match &view {
             None => Arrival::new(
                 self.reader.read_known(span.head, origin, given),
@@ -163,7 +163,15 @@ impl Intake {
         let is_marked = view.is_some() && arrival.facts().has_content;
         if given.role == SpanRole::Tool {
             if self.rule.tools != ContentLevel::Off {
-                self.add_tool_content(&mut arrival, given);
+                result = self.result_as_message(given);
+                self.add_tool_content(&mut arrival, given, result.is_none());
+                if result.is_some() {
+                    arrival.conversation = Some(Conversation {
+                        result: result.as_ref(),
+                        ..Conversation::default()
+                    });
+                    arrival.exportable = (self.rule.tools != ContentLevel::Full).then(Vec::new);
+                }
                 arrival.mark = self.rule.mark(given.role).filter(|_| !is_marked);
             }
         } else if self.rule.messages != ContentLevel::Off
@@ -177,12 +185,32 @@ impl Intake {
         take(&mut arrival)
     }
 
-    fn add_tool_content(&self, arrival: &mut Arrival<'_>, facts: &Facts<'_>) {
+    /// Where one level covers both, a long result is held and redacted once for its span and the history.
+    fn result_as_message(&self, facts: &Facts<'_>) -> Option<Message> {
+        const LONG: usize = 128;
+        let is_shared = !facts.failed && self.rule.messages == self.rule.tools;
+        let result = facts
+            .tool_result
+            .as_deref()
+            .filter(|result| is_shared && result.len() >= LONG)?;
+        let part = Part::ToolResult {
+            id: facts.tool_call_id.as_deref().map(Into::into),
+            result: result.into(),
+        };
+        Some(Message::new(Role::Tool, vec![part]))
+    }
+
+    fn add_tool_content(&self, arrival: &mut Arrival<'_>, facts: &Facts<'_>, with_result: bool) {
         let exportable =
             |text: Option<&str>| Some(self.rule.text(self.rule.tools, text?)?.into_owned());
         let content = Content {
             arguments: exportable(facts.tool.arguments.as_deref()),
-            result: exportable(facts.tool_result.as_deref().filter(|_| !facts.failed)),
+            result: exportable(
+                facts
+                    .tool_result
+                    .as_deref()
+                    .filter(|_| with_result && !facts.failed),
+            ),
             ..Content::default()
         };
         let mut attributes = Vec::new();

@@ -1,5 +1,7 @@
 //! Messages and tool definitions as the conventions' JSON, serialised straight from their parts.
 
+use std::borrow::Cow;
+
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -25,17 +27,26 @@ pub(super) fn messages(messages: &[Message], finish_reason: Option<&str>) -> Str
         #[serde(skip_serializing_if = "Option::is_none")]
         finish_reason: Option<&'a str>,
     }
-    let size: usize = messages
-        .iter()
-        .map(|it| it.text_len() + 64 * it.parts().len() + 32)
-        .sum();
-    let encoded = messages.iter().map(|message| Encoded {
-        role: message.role().as_str(),
-        name: message.name(),
-        parts: List(message.parts().iter().map(EncodedPart)),
-        finish_reason,
-    });
-    to_json(&List(encoded), size + size / 8)
+    let encode = |message: &Message| {
+        let size = message.text_len() + 64 * message.parts().len() + 32;
+        let encoded = Encoded {
+            role: message.role().as_str(),
+            name: message.name(),
+            parts: List(message.parts().iter().map(EncodedPart)),
+            finish_reason,
+        };
+        to_json(&encoded, size + size / 8)
+    };
+    let mut pieces: Vec<Cow<str>> = Vec::with_capacity(2 * messages.len() + 1);
+    for message in messages {
+        pieces.push(if pieces.is_empty() { "[" } else { "," }.into());
+        pieces.push(match finish_reason {
+            None => message.encoded(|| encode(message)).into(),
+            Some(_) => encode(message).into(),
+        });
+    }
+    pieces.push(if pieces.is_empty() { "[]" } else { "]" }.into());
+    pieces.concat()
 }
 
 pub(super) fn tools(tools: &[ToolDefinition]) -> String {

@@ -42,6 +42,8 @@ struct Body {
     text_len: usize,
     #[serde(skip)]
     digest: OnceLock<u128>,
+    #[serde(skip)]
+    encoded: OnceLock<Box<str>>,
 }
 
 impl Message {
@@ -61,6 +63,11 @@ impl Message {
         Self::build(self.role(), self.0.name.clone(), parts)
     }
 
+    /// What `encode` gave the first time, as every later step of a run repeats the message.
+    pub(crate) fn encoded(&self, encode: impl FnOnce() -> String) -> &str {
+        self.0.encoded.get_or_init(|| encode().into())
+    }
+
     fn build(role: Role, name: Option<String>, parts: Vec<Part>) -> Self {
         let text_len = parts.iter().map(Part::text_len).sum();
         Self(Arc::new(Body {
@@ -69,6 +76,7 @@ impl Message {
             parts,
             text_len,
             digest: OnceLock::new(),
+            encoded: OnceLock::new(),
         }))
     }
 
@@ -159,6 +167,16 @@ impl Default for Digest {
 impl Hasher for Digest {
     fn write(&mut self, bytes: &[u8]) {
         self.0 = self.0.rotate_left(64) ^ xxh3_128_with_seed(bytes, self.finish());
+    }
+
+    fn write_u8(&mut self, number: u8) {
+        self.write_usize(number.into());
+    }
+
+    /// Lengths and discriminants are most of the writes, and are not worth a hash of their own.
+    fn write_usize(&mut self, number: usize) {
+        const ODD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+        self.0 = (self.0 ^ number as u128).wrapping_mul(ODD).rotate_left(59);
     }
 
     fn finish(&self) -> u64 {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::fact::Fact;
 use crate::file::{File, ReadRule};
-use crate::load::intern;
+use crate::intern::intern;
 use crate::{FinishReason, SpanRole, Termination, ToolOutcome};
 
 /// Stands for the span's name in a rule.

@@ -22,6 +22,8 @@ const PERIOD_NANOS: u64 = 30 * 60 * 1_000_000_000;
 const MAX_CACHED: usize = 4096;
 /// A longer name is no model's or provider's.
 const MAX_NAME: usize = 512;
+/// Not empty, because some processors are slow to compare texts at a dangling address.
+const NO_PROVIDER: &str = " ";
 
 /// Prices model calls. Share one between threads: it caches each model's rates.
 #[derive(Default)]
@@ -86,6 +88,20 @@ impl Prices {
         self.with_known(provider, model, 0, |known| known.context_window)
     }
 
+    /// [`cost`](Self::cost) and [`context_window`](Self::context_window) in one look-up.
+    #[inline]
+    pub(crate) fn cost_and_window(
+        &self,
+        provider: Option<&str>,
+        model: &str,
+        usage: &Usage,
+        unix_nanos: u64,
+    ) -> (Option<f64>, Option<u64>) {
+        let both = |known: &Known| Some((known.tiers.cost(usage), known.context_window));
+        self.with_known(provider, model, unix_nanos / PERIOD_NANOS, both)
+            .unwrap_or_default()
+    }
+
     #[inline]
     fn with_known<T>(
         &self,
@@ -94,7 +110,7 @@ impl Prices {
         period: u64,
         answer: impl Fn(&Known) -> Option<T>,
     ) -> Option<T> {
-        let question = (provider.unwrap_or_default(), model, period);
+        let question = (provider.unwrap_or(NO_PROVIDER), model, period);
         if question.0.len().max(model.len()) > MAX_NAME {
             return None;
         }

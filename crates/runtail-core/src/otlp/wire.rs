@@ -187,6 +187,19 @@ pub fn put_message<T>(out: &mut Vec<u8>, number: u32, body: impl FnOnce(&mut Vec
     result
 }
 
+/// As [`put_message`], with the length padded to five bytes so that a long message need not be moved.
+#[inline]
+pub fn put_long_message(out: &mut Vec<u8>, number: u32, body: impl FnOnce(&mut Vec<u8>)) {
+    put_tag(out, number, DELIMITED);
+    out.extend_from_slice(&[0x80, 0x80, 0x80, 0x80, 0]);
+    let start = out.len();
+    body(out);
+    let len = (out.len() - start) as u64;
+    for (index, byte) in out[start - 5..start].iter_mut().enumerate() {
+        *byte |= (len >> (7 * index)) as u8 & 0x7f;
+    }
+}
+
 fn widen_length(out: &mut Vec<u8>, start: usize, len: usize) {
     let extra = encoded_len_varint(len as u64) - 1;
     out.resize(start + len + extra, 0);

@@ -21,12 +21,18 @@ pub struct Conversation<'a> {
     pub input: &'a [Message],
     /// The model's reply, or what the user said.
     pub output: Option<&'a Message>,
+    /// A tool's result, as the message that the next model call is likely to have too.
+    pub result: Option<&'a Message>,
 }
 
 impl<'a> Conversation<'a> {
     /// All of its messages.
     pub fn messages(&self) -> impl Iterator<Item = &'a Message> + use<'a> {
-        self.tools.into_iter().chain(self.input).chain(self.output)
+        self.tools
+            .into_iter()
+            .chain(self.input)
+            .chain(self.output)
+            .chain(self.result)
     }
 }
 
@@ -47,6 +53,7 @@ pub struct MessageTable {
 const TOOLS: u32 = 2;
 const INPUT: u32 = 3;
 const OUTPUT: u32 = 4;
+const RESULT: u32 = 5;
 
 impl MessageTable {
     fn find(&self, digest: u128, expected: usize) -> Option<usize> {
@@ -118,7 +125,8 @@ impl MessageTable {
                 _ => runs.push((number, 1)),
             }
         }
-        let output = conversation.output.map(number_of);
+        let output = conversation.output.map(&mut number_of);
+        let result = conversation.result.map(number_of);
         let Ok(runs) = fold_list(runs, |group| {
             Ok::<_, Infallible>((self.number_of_group(out, &group), 1))
         });
@@ -126,6 +134,7 @@ impl MessageTable {
         wire::put_message(out, CONVERSATION, |out| {
             tools.inspect(|&number| wire::put_varint(out, TOOLS, number));
             output.inspect(|&number| wire::put_varint(out, OUTPUT, number));
+            result.inspect(|&number| wire::put_varint(out, RESULT, number));
             wire::put_message(out, INPUT, |out| put_runs(out, &runs));
         });
     }
@@ -183,7 +192,7 @@ fn put_runs(out: &mut Vec<u8>, runs: &[(u64, u64)]) {
 
 fn put_message(out: &mut Vec<u8>, number: usize, body: impl FnOnce(&mut Vec<u8>)) {
     make_room(out, FRAMING);
-    wire::put_message(out, MESSAGE, |out| {
+    wire::put_long_message(out, MESSAGE, |out| {
         wire::put_varint(out, NUMBER, number as u64);
         body(out);
     });
@@ -318,6 +327,26 @@ impl Messages {
             .get(&number)
             .cloned()
             .unwrap_or_else(|| Message::system("[lost from the journal]"))
+    }
+
+    fn result_number(record: &[u8]) -> Option<u64> {
+        Fields::new(record).find_map(|field| match field {
+            (RESULT, Payload::Varint(number)) => Some(number),
+            _ => None,
+        })
+    }
+
+    /// Whether a conversation record stands for a tool's result.
+    pub(super) fn is_of_tool(record: &[u8]) -> bool {
+        Self::result_number(record).is_some()
+    }
+
+    pub(super) fn result(&self, record: &[u8]) -> Option<String> {
+        let message = self.get(Self::result_number(record)?);
+        Some(match message.parts() {
+            [Part::ToolResult { result, .. }] => result.clone(),
+            _ => message.text().into_owned(),
+        })
     }
 
     /// The content that a conversation record stands for.

@@ -1,6 +1,6 @@
 //! From a parcel to the spans that are exported: with their content, their weight and the verdict.
 
-use runtail_mapping::{Content, Mapping};
+use runtail_mapping::{Content, Mapping, SpanRole};
 
 use super::messages::Messages;
 use super::records::{self, Origins, Record};
@@ -111,11 +111,15 @@ impl Unpacker {
                     continue;
                 }
             };
-            let Ok(span) = SpanView::parse(stored.bytes) else {
+            let mut conversation = conversation.take();
+            let with_result = conversation
+                .take_if(|record| Messages::is_of_tool(record))
+                .filter(|_| label.with_content)
+                .map(|record| self.with_result(stored.bytes, record, mapping));
+            let Ok(span) = SpanView::parse(with_result.as_deref().unwrap_or(stored.bytes)) else {
                 continue;
             };
             self.appended.clear();
-            let conversation = conversation.take();
             let mut replaced = (parcel.has_content)
                 .then(|| self.place_content(label, mapping, content_out, &span, conversation))
                 .flatten();
@@ -140,6 +144,18 @@ impl Unpacker {
             );
         }
         true
+    }
+
+    /// A tool's span with the result that travelled beside it.
+    fn with_result(&self, span: &[u8], record: &[u8], mapping: &Mapping) -> Vec<u8> {
+        let content = Content {
+            result: self.messages.result(record),
+            ..Content::default()
+        };
+        let (mut whole, mut attributes) = (span.to_vec(), Vec::new());
+        mapping.write_content(SpanRole::Tool, &content, &mut attributes);
+        SpanWriter(&mut whole).attributes(&attributes);
+        whole
     }
 
     /// Gives the span that takes the place of `span`, if any, and leaves attributes in `appended`.
@@ -198,7 +214,10 @@ impl Unpacker {
         } else {
             None
         };
-        let known = self.trace_state.take().filter(|(seen, _)| seen == incoming);
+        // Empty texts have a dangling address, at which some processors are slow to compare.
+        let is_same =
+            |seen: &str| seen.len() == incoming.len() && (seen.is_empty() || seen == incoming);
+        let known = self.trace_state.take().filter(|(seen, _)| is_same(seen));
         let (_, outgoing) = self.trace_state.insert(
             known.unwrap_or_else(|| (incoming.to_owned(), with_threshold(incoming, threshold))),
         );

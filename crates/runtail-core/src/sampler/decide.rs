@@ -14,10 +14,6 @@ use crate::policy::{Cause, Reason, Threshold, Verdict};
 use crate::settings::Mode;
 use crate::summary::{Ending, RunSummary, Tally};
 
-/// Buffers of dropped runs are reused up to this size and number.
-const SPARE_BUFFER_LEN: usize = 128 << 10;
-const SPARE_BUFFERS: usize = 2;
-
 impl Sampler {
     /// A trace is over: it is judged now. Spans of a run that are still open get stand-ins.
     pub fn handle_trace_end(&mut self, trace_id: TraceId) {
@@ -36,6 +32,7 @@ impl Sampler {
             if is_cut_off {
                 self.cut_off.insert(trace_id, true, 0);
             }
+            self.spares.add_tally(trace.tally.take());
         } else {
             self.release(&mut trace);
             self.remember_passed(&mut trace);
@@ -136,12 +133,12 @@ impl Sampler {
             ..Lot::default()
         };
         let Lot {
-            mut records,
+            records,
             spilled_entries,
             has_content,
             ..
         } = std::mem::replace(&mut trace.lot, next);
-        records.shrink_to_fit();
+        let records = self.spares.trimmed(records);
         let origins = if goes_on {
             trace.origins.clone()
         } else {
@@ -349,13 +346,8 @@ impl Sampler {
             label.stamp = (!stragglers).then(|| (run.span_id, Vec::new()));
             self.counters.runs_not_held += u64::from(!self.feed.note_dropped(trace, &label));
         }
-        let mut buffer = std::mem::take(&mut trace.lot.records);
-        if buffer.capacity() <= SPARE_BUFFER_LEN.min(self.config.memory / 64)
-            && self.spare_buffers.len() < SPARE_BUFFERS
-        {
-            buffer.clear();
-            self.spare_buffers.push(buffer);
-        }
+        self.spares
+            .add_buffer(std::mem::take(&mut trace.lot.records));
     }
 }
 

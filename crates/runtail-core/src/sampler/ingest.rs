@@ -214,9 +214,7 @@ impl Sampler {
                 .extras
                 .iter_mut()
                 .for_each(|extras| extras.unscrubbed = Vec::new());
-            if trace.lot.records.is_empty() {
-                trace.lot.records = self.spare_buffers.pop().unwrap_or_default();
-            }
+            self.spares.equip(trace);
         }
         trace.sampled |= head.flags & FLAG_SAMPLED != 0;
         trace.has_unsampled |= head.flags & FLAG_SAMPLED == 0;

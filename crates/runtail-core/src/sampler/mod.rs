@@ -14,6 +14,7 @@ mod outgoing;
 mod overload;
 mod receiving;
 mod second_thoughts;
+mod spares;
 mod stamps;
 mod timers;
 mod trace;
@@ -106,8 +107,7 @@ pub struct Sampler {
     thresholds: Option<Thresholds>,
     alarms: Vec<Alarm>,
     feed: Feed,
-    /// Buffers of dropped runs, ready for the next ones.
-    spare_buffers: Vec<Vec<u8>>,
+    spares: spares::Spares,
     scratch: Vec<u8>,
 }
 
@@ -175,7 +175,7 @@ impl Sampler {
             thresholds: None,
             alarms: Vec::new(),
             feed: Feed::default(),
-            spare_buffers: Vec::new(),
+            spares: spares::Spares::new(memory),
             scratch: Vec::new(),
         }
     }

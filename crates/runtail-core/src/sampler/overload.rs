@@ -22,8 +22,10 @@ impl Sampler {
     #[inline]
     pub(super) fn enforce_memory_limit(&mut self) {
         let limit = self.config.memory;
+        // The rest of the footprint is dearer to add up, and is never half the limit.
+        let may_be_short = self.buffered_bytes() > limit / 4;
         // Where spans are acknowledged, senders are made to wait instead.
-        if !self.feed.takes_all && self.footprint() > limit - limit / 4 {
+        if may_be_short && !self.feed.takes_all && self.footprint() > limit - limit / 4 {
             self.relieve();
         }
     }

@@ -2,6 +2,7 @@
 
 use opentelemetry::{SpanId, TraceId};
 use runtail_mapping::{CalledTool, Facts, Mapping, SpanRole};
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::fingerprint;
@@ -82,7 +83,7 @@ pub struct Reading<'a> {
     pub(super) context_window: Option<u64>,
     pub(super) call: Option<u64>,
     pub(super) result: Option<u64>,
-    pub(super) called: Vec<Option<u64>>,
+    pub(super) called: SmallVec<[Option<u64>; 2]>,
 }
 
 impl<'a> Reading<'a> {
@@ -98,7 +99,7 @@ impl<'a> Reading<'a> {
             context_window: None,
             call: None,
             result: None,
-            called: Vec::new(),
+            called: SmallVec::new(),
         }
     }
 }
@@ -148,10 +149,11 @@ impl Reader {
         {
             let provider = facts.provider.as_deref();
             if !facts.usage.is_unknown() {
-                reading.context_window = self.prices.context_window(provider, model);
-                if facts.cost_usd.is_none() {
-                    reading.price = self.prices.cost(provider, model, &facts.usage, head.start);
-                }
+                let (price, window) =
+                    self.prices
+                        .cost_and_window(provider, model, &facts.usage, head.start);
+                (reading.price, reading.context_window) =
+                    (price.filter(|_| facts.cost_usd.is_none()), window);
             }
         }
         if facts.role == SpanRole::Model {

@@ -11,6 +11,7 @@ use runtail_mapping::{
     CalledTool, DecisionKind, Facts, FinishReason, Occurrence, SpanRole, Termination, ToolOutcome,
     Usage, keys,
 };
+use smallvec::SmallVec;
 
 use super::turn::Turn;
 use super::{Reading, RunSummary, fingerprint};
@@ -210,7 +211,7 @@ impl Names {
 #[derive(Debug, Default)]
 pub struct RepeatStamps {
     tool: Option<(Occurrence, Option<bool>)>,
-    called: Vec<Occurrence>,
+    called: SmallVec<[Occurrence; 2]>,
     answered_alike: bool,
 }
 
@@ -219,8 +220,8 @@ impl RepeatStamps {
     #[inline]
     pub fn write(&self, facts: &Facts<'_>, span: &mut SpanWriter<'_>) {
         let hex = |occurrence: &Occurrence| match occurrence {
-            Occurrence::First => String::new(),
-            Occurrence::RepeatOf(first) => format!("{first:016x}"),
+            Occurrence::First => CompactString::default(),
+            Occurrence::RepeatOf(first) => compact_str::format_compact!("{first:016x}"),
         };
         if let Some((occurrence, same_result)) = self.tool {
             span.value(keys::TOOL_REPEAT, occurrence != Occurrence::First);
@@ -272,6 +273,30 @@ impl Tally {
             seen: None,
             text_len: 0,
         }
+    }
+
+    /// Empties the tally for another trace, keeping the room that every run needs.
+    pub(crate) fn reuse_for(&mut self, trace_id: TraceId) {
+        fn emptied<T>(items: &mut Vec<T>) -> Vec<T> {
+            items.clear();
+            std::mem::take(items)
+        }
+        self.calls.clear();
+        self.seen.iter_mut().for_each(|seen| seen.clear());
+        *self = Self {
+            nodes: emptied(&mut self.nodes),
+            models: emptied(&mut self.models),
+            tools: emptied(&mut self.tools),
+            requested: emptied(&mut self.requested),
+            notes: emptied(&mut self.notes),
+            names: Names {
+                texts: emptied(&mut self.names.texts),
+                heap_len: 0,
+            },
+            calls: std::mem::take(&mut self.calls),
+            seen: self.seen.take(),
+            ..Self::of_unique_spans(trace_id)
+        };
     }
 
     /// Adds a span, whose name stands in for the agent's if it is a root. Gives nothing for a span seen before.

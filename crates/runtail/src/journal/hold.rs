@@ -201,7 +201,10 @@ impl Hold {
         let (live, total) = finished().fold((0, 0), |(live, total), segment| {
             (live + segment.live_bytes, total + segment.name.footprint())
         });
-        let is_wasteful = finished().count() > 2 && live < total / 4;
+        // Runs that only wait for the next export let go of their segments by themselves.
+        let can_wait = total < self.directory.limit / 8
+            && finished().all(|segment| now.abs_diff(segment.name.time) < 1000);
+        let is_wasteful = finished().count() > 2 && live < total / 4 && !can_wait;
         let holds_too_long = finished().any(|segment| {
             segment.dropped_runs > 0
                 && now.saturating_sub(segment.name.time) > (self.hold / 2).max(60_000)

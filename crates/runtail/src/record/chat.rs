@@ -335,6 +335,7 @@ impl Step<'_> {
             tools: self.tools.as_ref().map(|tools| &tools.0.1),
             input: &self.messages,
             output: reply.map(|reply| &reply.message),
+            result: None,
         };
         self.run.end_span(
             &self.span,
