@@ -4,6 +4,7 @@
 
 mod bench;
 mod cli_read;
+mod http_layer;
 mod pipeline;
 mod relay;
 mod relay_load;
@@ -18,6 +19,7 @@ fn main() {
         return pipeline::run_trial(trial);
     }
     pipeline::run(&bench);
+    http_layer::run(&bench);
     cli_read::run(&bench);
     relay::run(&bench);
 }
