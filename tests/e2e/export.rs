@@ -1,8 +1,12 @@
 //! OTLP as its specification and its standard variables say.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use opentelemetry_otlp::{WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use runtail::{Destination, Loss, Protocol};
 use runtail_tests::{
     Certificates, PROTOCOLS, Pipeline, PipelineBuilder, Reply, Sink, Way, chat, failed_run,
@@ -153,6 +157,54 @@ fn an_outage_is_retried() {
             "{way:?}"
         );
     }
+}
+
+#[test]
+fn a_proxy_with_nothing_behind_it_is_an_outage() {
+    let sink = Sink::start();
+    sink.script([408, 522].map(|status| Reply::refuse(tonic::Code::Unavailable, status, "")));
+    with_a_run(sending(&sink, Way::Own(Protocol::HttpProtobuf)))
+        .flush(PATIENCE)
+        .unwrap();
+    assert_eq!((sink.request_count(), sink.span_count()), (3, 10));
+}
+
+#[test]
+fn a_wrapped_exporter_gets_the_resource_each_flush_and_the_shutdown() {
+    #[derive(Debug)]
+    struct Spy(mpsc::Sender<&'static str>);
+
+    impl SpanExporter for Spy {
+        async fn export(&self, _: Vec<SpanData>) -> OTelSdkResult {
+            self.0.send("export").unwrap();
+            Ok(())
+        }
+
+        fn set_resource(&mut self, _: &Resource) {
+            self.0.send("resource").unwrap();
+        }
+
+        fn force_flush(&self) -> OTelSdkResult {
+            self.0.send("flush").unwrap();
+            Ok(())
+        }
+
+        fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
+            self.0.send("shutdown").unwrap();
+            Ok(())
+        }
+    }
+
+    let (sender, calls) = mpsc::channel();
+    let spy = Destination::exporter(move || Ok::<_, std::io::Error>(Spy(sender)));
+    let pipeline = with_a_run(Pipeline::builder().destination(spy));
+    pipeline.provider.force_flush().unwrap();
+    assert_eq!(
+        Vec::from_iter(calls.try_iter()),
+        ["resource", "export", "flush"]
+    );
+    pipeline.provider.shutdown().unwrap();
+    assert_eq!(Vec::from_iter(calls.try_iter()), ["flush", "shutdown"]);
 }
 
 #[test]

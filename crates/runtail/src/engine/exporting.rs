@@ -21,8 +21,6 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// The longest backoff while someone waits for a flush.
 const HURRIED_BACKOFF: Duration = Duration::from_millis(500);
-/// A server that asks for more patience than this gets this much.
-const LONGEST_THROTTLE: Duration = Duration::from_mins(10);
 
 /// What the exporter and those who wait for it share.
 #[derive(Default)]
@@ -156,10 +154,7 @@ impl Exporter<'_> {
             else {
                 break;
             };
-            self.pause(
-                backoff,
-                retry_after.unwrap_or_default().min(LONGEST_THROTTLE),
-            );
+            self.pause(backoff, retry_after.unwrap_or_default());
             if self.engine.is_stopped() {
                 return false;
             }

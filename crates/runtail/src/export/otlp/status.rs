@@ -1,7 +1,7 @@
 //! What a receiver's refusal calls for.
 //!
 //! This follows the OTLP specification, except that spans also wait for what an operator will fix:
-//! a rejected token, or a wrong address.
+//! a rejected token, a wrong address, or a proxy with nothing behind it.
 
 use std::time::Duration;
 
@@ -40,6 +40,8 @@ pub(in crate::export) fn of_http(status: u16, message: &str, delay: Option<Durat
         // Go's and nginx's answer to plain HTTP on a TLS port.
         400 if message.contains("HTTPS") => wait(delay),
         429 | 502..=504 => wait(delay),
+        // A proxy gave up on the request or cannot reach the receiver; from 520 on, in Cloudflare's words.
+        408 | 425 | 511 | 520..=530 => wait(delay),
         300..=399 | 401..=405 | 407 | 410 | 415 | 421 | 426 | 431 | 501 | 505 => wait(delay),
         _ => Failure::Refused,
     }
