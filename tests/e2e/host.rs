@@ -225,3 +225,20 @@ fn an_unfiltered_tracing_layer_causes_no_feedback_loop() {
         );
     });
 }
+
+#[test]
+fn a_guard_that_is_dropped_too_early_gets_one_warning() {
+    let stderr = alone(|| {
+        let pipeline = Pipeline::start();
+        let agent = pipeline.agent("support");
+        drop(pipeline.runtail);
+        failed_run(&agent, chat);
+        failed_run(&agent, chat);
+        // The warning comes from a thread of its own.
+        std::thread::sleep(Duration::from_millis(200));
+    });
+    if let Some(stderr) = stderr {
+        let warnings = stderr.matches("after runtail has shut down").count();
+        assert_eq!(warnings, 1, "{stderr}");
+    }
+}

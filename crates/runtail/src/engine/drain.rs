@@ -93,7 +93,10 @@ impl Engine {
             self.report_delivery(finished, waiting)
                 .inspect_err(|undelivered| log::warn(format_args!("at shutdown, {undelivered}")))
         };
-        self.outcome.get_or_init(work).clone()
+        let outcome = self.outcome.get_or_init(work).clone();
+        // A provider that outlives its runtail ends here, perhaps just before the process does.
+        self.log_news();
+        outcome
     }
 
     /// Waits until all that is queued now is settled and the destination has flushed. Says whether it is.

@@ -2,13 +2,14 @@
 //! can end inside the very subscriber that would take the line.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use parking_lot::Mutex;
 use runtail_core::policy::Cause;
 use runtail_core::sampler::Loss;
 
-use super::Engine;
+use super::{Engine, Worker};
 use crate::log;
 
 #[derive(Clone, Copy)]
@@ -16,10 +17,16 @@ pub(crate) enum Notice {
     ContentRemoved,
     Unsampled,
     NoProcessor,
+    ShutDown,
 }
 
 impl Notice {
-    const ALL: [Self; 3] = [Self::ContentRemoved, Self::Unsampled, Self::NoProcessor];
+    const ALL: [Self; 4] = [
+        Self::ContentRemoved,
+        Self::Unsampled,
+        Self::NoProcessor,
+        Self::ShutDown,
+    ];
 
     fn text(self) -> &'static str {
         match self {
@@ -35,6 +42,10 @@ impl Notice {
                 "a run is being recorded through a tracer provider that lacks this runtail's processor, so \
                  nothing samples or exports it here; add `.with_span_processor(runtail.processor())`"
             }
+            Self::ShutDown => {
+                "spans are being lost: they start after runtail has shut down, which it does when the \
+                 `Runtail` is dropped; keep that until the end of `main`"
+            }
         }
     }
 }
@@ -48,10 +59,15 @@ pub(crate) struct Notices {
 impl Notices {
     #[inline]
     pub(crate) fn raise(&self, notice: Notice) {
+        self.raise_first(notice);
+    }
+
+    /// Says whether it had not been raised before.
+    #[inline]
+    fn raise_first(&self, notice: Notice) -> bool {
         let bit = 1 << notice as u8;
-        if self.raised.load(Ordering::Relaxed) & bit == 0 {
-            self.raised.fetch_or(bit, Ordering::Relaxed);
-        }
+        self.raised.load(Ordering::Relaxed) & bit == 0
+            && self.raised.fetch_or(bit, Ordering::Relaxed) & bit == 0
     }
 }
 
@@ -68,6 +84,16 @@ fn loss_text(loss: Loss) -> &'static str {
 }
 
 impl Engine {
+    /// A span has started that the sampler would not take.
+    #[cold]
+    pub(crate) fn note_refused_span(self: &Arc<Self>) {
+        if self.outcome.get().is_some() && self.notices.raise_first(Notice::ShutDown) {
+            // The timekeeper has ended.
+            let engine = Arc::clone(self);
+            let _ = Worker::default().start("runtail", move || engine.log_news());
+        }
+    }
+
     /// Logs what has happened for the first time since the last call.
     pub(super) fn log_news(&self) {
         let raised = self.notices.raised.load(Ordering::Relaxed);

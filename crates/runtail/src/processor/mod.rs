@@ -99,7 +99,7 @@ impl SpanProcessor for Processor {
         };
         let trace_state = trace_state(context);
         let start = |head, origin: &Arc<Origin>, opening: Opening<'_>| {
-            self.engine.with_sampler(|sampler| {
+            let taken = self.engine.with_sampler(|sampler| {
                 sampler.handle_start(&Started {
                     head,
                     trace_state: &trace_state,
@@ -107,6 +107,9 @@ impl SpanProcessor for Processor {
                     opening,
                 })
             });
+            if taken.is_none() {
+                self.engine.note_refused_span();
+            }
         };
         if let Some(recorded) = handoff::take_start(&self.engine) {
             head.start = recorded.time;
