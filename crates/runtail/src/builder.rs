@@ -18,6 +18,7 @@ use runtail_mapping::Mapping;
 
 use crate::engine::{Engine, Observer, Parts};
 use crate::store::StoreWriter;
+use crate::visit::Visit;
 use crate::{Alarms, Destination, RunSummary, Runtail, SetupError, Verdict, config};
 
 type Change = Box<dyn FnOnce(&mut Settings) + Send>;
@@ -142,26 +143,39 @@ impl Builder {
     /// need not be named if the directory holds only one.
     ///
     /// Its runs are sent only to a destination that is set here or in the environment, or to the default
-    /// one if the service used that too. Otherwise they wait for the service.
-    pub fn visit_journal(self, service: Option<&str>) -> Result<Runtail, SetupError> {
+    /// one if the service used that too. Otherwise they wait for the service. They leave in the service's
+    /// mapping, and with their content in its content store if it has one.
+    pub fn visit_journal(mut self, service: Option<&str>) -> Result<Runtail, SetupError> {
         let is_set = |name| self.var(name).is_some_and(|value| !value.trim().is_empty());
         let has_destination = self.destination.is_some()
             || is_set("OTEL_EXPORTER_OTLP_ENDPOINT")
             || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
-        crate::visit::start(self.into_parts()?, service, has_destination).map(Runtail::new)
+        let mut settings = self.take_settings()?;
+        let visit = Visit::prepare(&mut settings, service)?;
+        let engine = visit.start(self.into_parts_with(settings)?, has_destination)?;
+        Ok(Runtail::new(engine))
     }
 
     fn var(&self, name: &str) -> Option<String> {
         config::var(self.environment.as_ref(), name)
     }
 
-    pub(crate) fn into_parts(self) -> Result<Parts, SetupError> {
-        let env = |name: &str| config::var(self.environment.as_ref(), name);
-        let mut settings = config::load(self.file.as_deref(), &env)?;
+    fn take_settings(&mut self) -> Result<Settings, SetupError> {
+        let mut settings = config::load(self.file.as_deref(), &|name| self.var(name))?;
         self.changes
-            .into_iter()
+            .drain(..)
             .for_each(|change| change(&mut settings));
         settings.validate()?;
+        Ok(settings)
+    }
+
+    pub(crate) fn into_parts(mut self) -> Result<Parts, SetupError> {
+        let settings = self.take_settings()?;
+        self.into_parts_with(settings)
+    }
+
+    fn into_parts_with(self, settings: Settings) -> Result<Parts, SetupError> {
+        let env = |name: &str| config::var(self.environment.as_ref(), name);
         self.alarms.iter().try_for_each(Alarms::validate)?;
         let intake = Intake::new(&settings, Mapping::load(&settings.mapping)?, self.redaction)
             .map_err(SetupError::Redaction)?;

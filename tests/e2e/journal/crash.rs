@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use opentelemetry::KeyValue;
 use opentelemetry::trace::{Tracer, TracerProvider};
-use runtail::{Failure, RunGuard, ToolCall};
+use runtail::{Failure, RunGuard, ToolCall, TraceId};
 use runtail_tests::{
     Attributes, Sink, Spans, child_command, child_order, completed_run, failed_run,
 };
 
-use super::{Site, distinct, steps, terminations, text};
+use super::{Site, copy_dir, distinct, steps, terminations, text};
 
 /// More than the journal's promise, since a busy test machine can stall a thread.
 pub(super) const SETTLE: Duration = Duration::from_millis(700);
@@ -93,6 +93,27 @@ fn flush_exports_a_crashed_run() {
     );
     assert!(output.status.success(), "{}", text(&output.stderr));
     assert_eq!(terminations(&sink.spans()), ["crashed"]);
+}
+
+#[test]
+fn a_flag_does_not_take_a_crashed_run_for_an_open_one() {
+    let sink = Sink::start();
+    let (site, folder) = Site::new(sink.url());
+    die_in_step_six(&site);
+    let twin = Site {
+        dir: folder.path().join("twin"),
+        ..site.clone()
+    };
+    copy_dir(&site.dir, &twin.dir);
+    twin.command(&["flush"]);
+
+    let trace_id = TraceId::from_bytes(sink.spans()[0].trace_id[..].try_into().unwrap());
+    let output = site.command(&["flag", &trace_id.to_string()]);
+    assert!(
+        text(&output.stdout).starts_with("already kept"),
+        "{output:?}"
+    );
+    assert_eq!(sink.span_count(), 12 + 12 + 1);
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! Second thoughts: flags and late errors.
 
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use runtail::settings::ContentLevel;
+use opentelemetry::Context;
+use opentelemetry::trace::{SpanContext, TraceContextExt, Tracer, TracerProvider};
+use runtail::settings::{ContentLevel, StoreSettings};
 use runtail::{Failure, Flag, Flagged, Message, Reply, ToolCall, TraceId};
 use runtail_tests::{
     Attributes, Received, Sink, Spans, completed_run, failed_run, runtail_binary, wait_until,
@@ -255,4 +258,97 @@ fn a_flag_with_no_endpoint_is_left_for_the_service_to_deliver() {
         .unwrap();
     assert!(output.status.success(), "{}", text(&output.stderr));
     assert_eq!(sink.span_count(), 6);
+}
+
+#[test]
+fn a_flag_from_inside_the_runs_trace_brings_it_back_in_another_process() {
+    let sink = Sink::start();
+    let (site, _folder) = Site::new(sink.url());
+    let first = site.start();
+    let mut run_span = SpanContext::NONE;
+    let trace_id = completed_run(&first.agent, |run| {
+        run_span = run.context().span().span_context().clone();
+        steps(run, 2);
+    });
+    first.runtail.shutdown().unwrap();
+
+    let second = site.start();
+    let caller = Context::new().with_remote_span_context(run_span);
+    let tracer = second.provider.tracer("web");
+    let request = tracer.start_with_context("POST /feedback", &caller);
+    second.runtail.flag(trace_id, "thumbs down").wait();
+    drop(request);
+    second.runtail.shutdown().unwrap();
+    assert_eq!(sink.spans().named("chat").len(), 2);
+}
+
+#[test]
+fn a_late_flag_does_not_lengthen_its_run() {
+    let sink = Sink::start();
+    let (site, folder) = Site::new(sink.url());
+    let instance = site.start();
+    let long_ago = SystemTime::now() - Duration::from_mins(10);
+    let agent = instance.agent.clone().with_clock(move || long_ago);
+    let trace_id = completed_run(&agent, |run| steps(run, 1)).to_string();
+    instance.runtail.shutdown().unwrap();
+
+    let file = folder.path().join("flagged.jsonl").display().to_string();
+    assert!(
+        site.command(&["flag", &trace_id, "--out", &file])
+            .status
+            .success()
+    );
+    let row: serde_json::Value =
+        serde_json::from_slice(&site.command(&["runs", "--json", &file]).stdout).unwrap();
+    assert_eq!(
+        (&row["spans"], &row["duration_s"]),
+        (&4.into(), &0.0.into())
+    );
+}
+
+#[test]
+fn a_command_exports_in_the_services_mapping_and_to_its_content_store() {
+    let sink = Sink::start();
+    let (site, folder) = Site::new(sink.url());
+    let drop_a_run = |store: Option<PathBuf>| {
+        let instance = site.start_with(|settings| {
+            settings.mapping = vec!["openinference".into()];
+            settings.content.messages = ContentLevel::Full;
+            settings.content.tools = ContentLevel::Full;
+            settings.content.store =
+                store.map(|dir| StoreSettings::new(dir, Duration::from_hours(1)));
+        });
+        let trace_id = completed_run(&instance.agent, |run| {
+            let question = [Message::user("my canary")];
+            let step = run.chat("openai", "gpt-4o").messages(&question).start();
+            step.finish(&Reply::new(Message::assistant("your canary")));
+            let call = ToolCall::new("search", "{}");
+            run.tool(&call).start().fail("no such canary");
+        });
+        instance.runtail.shutdown().unwrap();
+        trace_id.to_string()
+    };
+    let flag = |trace_id: &str| {
+        let file = folder.path().join(trace_id);
+        let output = site.command(&["flag", trace_id, "--out", file.to_str().unwrap()]);
+        (output, std::fs::read_to_string(file).unwrap_or_default())
+    };
+
+    let (_, inline) = flag(&drop_a_run(None));
+    assert!(inline.contains("my canary") && inline.contains("llm.input_messages"));
+    assert!(!inline.contains("gen_ai.input.messages"));
+
+    let (store, moved) = (folder.path().join("store"), folder.path().join("moved"));
+    let trace_id = drop_a_run(Some(store.clone()));
+    std::fs::rename(&store, &moved).unwrap();
+    let (refused, written) = flag(&trace_id);
+    assert_eq!((refused.status.code(), &*written), (Some(2), ""));
+    assert!(text(&refused.stderr).contains("set content.store"));
+
+    std::fs::rename(&moved, &store).unwrap();
+    let (_, stored) = flag(&trace_id);
+    assert!(
+        stored.contains("runtail.content_ref") && !stored.contains("canary"),
+        "{stored}"
+    );
 }

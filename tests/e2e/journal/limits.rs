@@ -274,3 +274,25 @@ fn open_runs_that_outgrow_the_disk_too_are_exported_and_the_journal_recovers() {
         instance.runtail.flag(trace_id, "wrong").wait() == Flagged::BroughtBack
     });
 }
+
+#[test]
+fn memory_levels_off_and_nothing_stays_open_once_runs_are_over() {
+    let sink = Sink::builder().counts_only().start();
+    let (site, _folder) = Site::new(sink.url());
+    let instance = site.start_with(|settings| settings.limits.memory = MIB);
+    let run_and_rest = || {
+        for _ in 0..50 {
+            (0..99).for_each(|_| _ = completed_run(&instance.agent, |_| {}));
+            failed_run(&instance.agent, |run| steps(run, 1));
+            instance.runtail.flush(PATIENCE).unwrap();
+        }
+        wait_until("only recent verdicts are held", || {
+            instance.runtail.stats().memory_bytes < MIB / 8
+        });
+        let stats = instance.runtail.stats();
+        assert_eq!((stats.open_traces, stats.spans_waiting), (0, 0));
+    };
+    run_and_rest();
+    run_and_rest();
+    assert_eq!(sink.span_count(), 300);
+}

@@ -55,6 +55,34 @@ fn flush_says_when_there_is_no_journal() {
 }
 
 #[test]
+fn flush_refuses_an_out_that_is_no_file() {
+    let sink = Sink::start();
+    let (site, folder) = Site::new(sink.url());
+    site.start().runtail.shutdown().unwrap();
+    for out in ["-", folder.path().to_str().unwrap()] {
+        let output = site.command(&["flush", "--out", out]);
+        assert_eq!(output.status.code(), Some(2));
+        assert!(text(&output.stderr).contains("expected a file"));
+    }
+}
+
+#[test]
+fn a_relative_directory_stays_put_when_the_program_moves() {
+    if let Some(site) = child_order::<Site>() {
+        let dir = "state".into();
+        let instance = Site { dir, ..site }.start();
+        std::env::set_current_dir("state").unwrap();
+        let trace_id = completed_run(&instance.agent, |run| steps(run, 1));
+        instance.runtail.flag(trace_id, "thumbs down").wait();
+        return instance.runtail.shutdown().unwrap();
+    }
+    let sink = Sink::start();
+    let (site, folder) = Site::new(sink.url());
+    let output = child_command(&site).current_dir(&folder).output().unwrap();
+    assert_eq!((text(&output.stderr), sink.span_count()), ("", 4));
+}
+
+#[test]
 fn warm_up_carries_over_from_job_to_job() {
     let sink = Sink::start();
     let (site, _folder) = Site::new(sink.url());

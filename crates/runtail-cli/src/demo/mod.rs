@@ -116,9 +116,9 @@ pub(crate) fn run(args: &Args, global: &Global) -> Result<ExitCode> {
         Err(undelivered) => {
             terminal::error(&undelivered);
             if undelivered.waiting > 0 && path.is_none() {
-                terminal::note(
-                    "Once the endpoint takes them, `runtail flush` delivers what is waiting.",
-                );
+                terminal::note(format_args!(
+                    "Once the endpoint takes them, `runtail flush --service {SERVICE}` delivers what is waiting."
+                ));
             }
             return Ok(ExitCode::FAILURE);
         }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueHint;
 use runtail::{Runtail, SpanFile, Stats};
 
@@ -29,6 +29,11 @@ impl Target {
         let settings = global.settings()?;
         let mut builder = Runtail::builder().configure(|own| *own = settings);
         if let Some(path) = &self.out {
+            ensure!(
+                path.as_os_str() != "-" && !path.is_dir(),
+                "--out {}: expected a file",
+                path.display()
+            );
             builder = builder.destination(SpanFile::new(path).unlimited());
         }
         Ok(builder.visit_journal(self.service.as_deref())?)

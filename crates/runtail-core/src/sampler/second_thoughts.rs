@@ -153,6 +153,11 @@ impl Sampler {
                 .or_else(|| trace.tally.as_ref()?.top_span());
             let earlier = trace.earlier().map(|fate| fate.span_id);
             let (parent_id, now) = (earlier.or(oldest).unwrap_or(SpanId::INVALID), self.now);
+            // Feedback can continue the trace of a run that only the journal knows.
+            if !trace.is_run {
+                let reasons = vec![flag.to_reason()];
+                self.ask_for_revival(Revival { trace_id, reasons });
+            }
             self.update(trace_id, |sampler, trace| {
                 sampler.add_verdict_span(trace, parent_id, now, &flag.fields())
             });

@@ -142,6 +142,20 @@ impl Tally {
         shares
     }
 
+    /// A flag can come an hour after the run, and does not make it last that long.
+    fn end_of(&self, share: &Share<'_>) -> u64 {
+        let is_only_a_flag = |index: usize| {
+            let node = &self.nodes[index];
+            let notes = || self.notes.binary_search_by_key(&index, |notes| notes.node);
+            node.start == node.end
+                && node.role == SpanRole::Other
+                && notes().is_ok_and(|found| self.notes[found].flag.is_some())
+        };
+        let ends = share.nodes.iter();
+        let ends = ends.map(|&index| (!is_only_a_flag(index), self.nodes[index].end));
+        ends.max().map_or(0, |(_, end)| end)
+    }
+
     fn add_up(&self, share: &Share<'_>, judge: &Judge<'_>, whole_trace: bool) -> RunSummary {
         let nodes = share.nodes.iter().map(|&node| &self.nodes[node]);
         let last_call = share
@@ -215,7 +229,7 @@ impl Tally {
             ),
             request_failed: whole_trace && judge.local_roots().any(|root| self.nodes[root].failed),
             start: nodes.clone().map(|node| node.start).min().unwrap_or(0),
-            end: nodes.map(|node| node.end).max().unwrap_or(0),
+            end: self.end_of(share),
             spans: share.nodes.len() as u64,
             model_calls: share.models.len() as u64,
             tool_calls: share.tools.len() as u64,

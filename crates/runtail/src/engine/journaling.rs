@@ -22,7 +22,7 @@ impl Engine {
     pub(crate) fn open_journal(self: &Arc<Self>, identity: Identity) {
         self.journal_opened.call_once(|| {
             let journal = &self.settings.journal;
-            let service = Service::new(identity, self.destination.clone(), &self.settings.limits);
+            let service = Service::new(identity, self.destination.clone(), &self.settings);
             match &journal.dir {
                 _ if !journal.enabled => self.warn_of_journal("it is switched off"),
                 None => self.warn_of_journal("there is no state directory; set RUNTAIL_DIR"),

@@ -50,17 +50,20 @@ impl Upkeep {
                 .take()
                 .or_else(|| journal.begin_recovery(&files));
         }
-        engine.serve_flags();
-        engine
-            .recovering
-            .store(self.recovery.is_some(), Ordering::Release);
-        if self.recovery.is_none() {
+        let is_busy = self.recover(engine, journal);
+        // Until it is recovered, a crashed run looks open.
+        if !is_busy {
+            engine.serve_flags();
+        }
+        let is_recovering = is_busy || self.recovery.is_some();
+        engine.recovering.store(is_recovering, Ordering::Release);
+        if !is_recovering {
             engine.sampler.lock().set_resuming(false);
         }
         if is_due(self.saved, SAVE) {
             self.save_histories(engine, journal);
         }
-        self.recover(engine, journal)
+        is_busy
     }
 
     fn recover(&mut self, engine: &Engine, journal: &Journal) -> bool {

@@ -83,6 +83,8 @@ pub(super) fn create_private_dirs(path: &Path) -> io::Result<()> {
 
 impl Directory {
     pub(super) fn open(path: PathBuf, limit: u64) -> io::Result<Self> {
+        // The application may change its working directory later.
+        let path = std::path::absolute(path)?;
         create_private_dirs(&path)?;
         Ok(Self {
             lock: Mutex::new(private_file().open(path.join("lock"))?),

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
 
 use opentelemetry::Key;
 use opentelemetry_sdk::Resource;
-use runtail_core::settings::Limits;
+use runtail_core::settings::{ContentLevel, Settings, StoreFallback, StoreSettings};
 use serde::{Deserialize, Serialize};
 
 use super::directory::{Directory, create_private_dirs, private_file};
@@ -25,6 +26,40 @@ pub(crate) struct Service {
     pub(crate) destination: String,
     pub(crate) disk_bytes: u64,
     pub(crate) hold_ms: u64,
+    /// The journal holds messages beside their spans, so whoever exports them needs these two.
+    #[serde(default)]
+    pub(crate) mapping: Vec<String>,
+    pub(crate) store: Option<Store>,
+}
+
+/// The content store that a service's spans refer to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Store {
+    dir: String,
+    retention_ms: u64,
+    removes_on_failure: bool,
+    /// `content.tools`, which decides whether error text goes there too.
+    pub(crate) tools: ContentLevel,
+}
+
+impl Store {
+    pub(crate) fn settings(&self) -> StoreSettings {
+        let mut settings = StoreSettings::new(&self.dir, Duration::from_millis(self.retention_ms));
+        if self.removes_on_failure {
+            settings.fallback = StoreFallback::Remove;
+        }
+        settings
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+/// A path that means the same in another process.
+fn absolute(path: &Path) -> String {
+    let absolute = path::absolute(path);
+    absolute.as_deref().unwrap_or(path).display().to_string()
 }
 
 /// The resource attributes that tell one service from another.
@@ -81,12 +116,24 @@ pub(crate) fn default_root(env: Env<'_>) -> Option<PathBuf> {
 }
 
 impl Service {
-    pub(crate) fn new(identity: Identity, destination: String, limits: &Limits) -> Self {
+    pub(crate) fn new(identity: Identity, destination: String, settings: &Settings) -> Self {
+        let mapping = settings.mapping.iter().map(|name| match Path::new(name) {
+            file if file.is_file() => absolute(file),
+            _ => name.clone(),
+        });
+        let store = settings.content.store.as_ref().map(|store| Store {
+            dir: absolute(&store.dir),
+            retention_ms: millis(store.retention),
+            removes_on_failure: store.fallback == StoreFallback::Remove,
+            tools: settings.content.tools,
+        });
         Self {
             identity,
             destination,
-            disk_bytes: limits.disk,
-            hold_ms: u64::try_from(limits.hold.as_millis()).unwrap_or(u64::MAX),
+            disk_bytes: settings.limits.disk,
+            hold_ms: millis(settings.limits.hold),
+            mapping: mapping.collect(),
+            store,
         }
     }
 

@@ -81,7 +81,7 @@ impl Receiver {
         let service = Service::new(
             journal::identity(resource),
             parts.courier.describe(),
-            &settings.limits,
+            settings,
         );
         let problem = |error: std::io::Error| {
             let cause = match error.kind() {
