@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 
+use crate::replay::strays;
 use crate::{Answer, Case, FindingKind, Replay, Report, Session, Tracing};
 
 const LIVE: &str = "RUNTAIL_REPLAY_LIVE";
@@ -85,6 +86,7 @@ impl Suite {
         self,
         play: impl Fn(&Replay) -> Result<Report, Failed> + Send + Sync + 'static,
     ) -> ExitCode {
+        strays::expect_only_replays();
         let arguments = Arguments::from_args();
         let setup = Mode::from_env().and_then(|mode| Ok((mode, Case::find(&self.folder)?)));
         let trials = match setup {

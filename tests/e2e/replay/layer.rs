@@ -36,16 +36,20 @@ impl Service<Request<Full<Bytes>>> for Provider<'_> {
     }
 }
 
+/// The body of the reply to these messages, through the layer.
+pub(super) async fn ask(world: &World, messages: &[Value]) -> Value {
+    let body = json!({ "model": "gpt-4o-mini", "messages": messages }).to_string();
+    let request = Request::post("http://localhost/v1/chat/completions").body(body.into());
+    let mut client = RecordLayer::new().layer(Provider(world));
+    let Ok(response) = client.call(request.unwrap()).await;
+    serde_json::from_slice(&response.into_body().collect().await.unwrap().to_bytes()).unwrap()
+}
+
 fn answer(agent: &Agent, task: &str, world: &World) -> Result<String, Failure> {
     let work = async |_| {
-        let mut client = RecordLayer::new().layer(Provider(world));
         let mut messages = vec![json!({ "role": "user", "content": task })];
         loop {
-            let body = json!({ "model": "gpt-4o-mini", "messages": messages }).to_string();
-            let request = Request::post("http://localhost/v1/chat/completions");
-            let Ok(response) = client.call(request.body(body.into()).unwrap()).await;
-            let body = response.into_body().collect().await.unwrap().to_bytes();
-            let message = &serde_json::from_slice::<Value>(&body).unwrap()["choices"][0]["message"];
+            let message = &ask(world, &messages).await["choices"][0]["message"];
             let Some(call) = message["tool_calls"].get(0) else {
                 return Ok(message["content"].as_str().unwrap().into());
             };

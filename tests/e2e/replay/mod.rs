@@ -11,6 +11,7 @@ mod layer;
 mod matching;
 mod modes;
 mod real_tools;
+mod strays;
 mod tutorial;
 
 use std::fs;

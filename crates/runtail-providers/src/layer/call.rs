@@ -1,12 +1,13 @@
 //! One model call, from its request to the end of its reply.
 
 use std::any::Any;
-use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, Method, StatusCode};
 use opentelemetry::Context;
+use runtail::intercept::Stray;
 use runtail::{ChatGuard, Run, Toolset};
 
 use super::inflate::Inflating;
@@ -53,14 +54,17 @@ impl Call {
             return Plan::Pass;
         };
         if Run::in_model_call() {
+            // A replay wants content, so other runs are spared the decoding.
+            if !Run::current().is_some_and(|run| run.wants_content()) {
+                return Plan::Pass;
+            }
             let replayed = decode(&endpoint, outgoing, Detail::Facts).and_then(|request| {
                 Some(replay::encode(&endpoint, &request, &Run::recorded_reply()?))
             });
             return replayed.map_or(Plan::Pass, Plan::Answer);
         }
         let Some(run) = Run::current() else {
-            warn_of_call_outside_run(&endpoint, outgoing);
-            return Plan::Pass;
+            return outside_any_run(&endpoint, outgoing);
         };
         let detail = if run.wants_content() {
             Detail::Content
@@ -145,20 +149,25 @@ fn start(run: &Run, provider: &str, request: &mut Request, detail: Detail) -> Ch
     chat.start()
 }
 
-fn warn_of_call_outside_run(endpoint: &Endpoint, outgoing: &Outgoing<'_>) {
-    static WARNED: Once = Once::new();
-    if !WARNED.is_completed() && decode(endpoint, outgoing, Detail::Facts).is_some() {
-        // Logging inside `call_once` would block other threads, and poison it if a subscriber panicked.
-        let mut is_first = false;
-        WARNED.call_once(|| is_first = true);
-        if is_first {
-            tracing::warn!(
-                target: "runtail",
-                "a model call was made outside any run, so RecordLayer does not record it; make it inside \
-                 `agent.run(...)`, and give a spawned task the run with `run.attach(...)`"
-            );
-        }
+fn outside_any_run(endpoint: &Endpoint, outgoing: &Outgoing<'_>) -> Plan {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if WARNED.load(Ordering::Relaxed) && !Stray::can_be_refused() {
+        return Plan::Pass;
     }
+    let Some(request) = decode(endpoint, outgoing, Detail::Facts) else {
+        return Plan::Pass;
+    };
+    if let Some(refusal) = Stray::Model.refusal() {
+        return Plan::Answer(replay::encode(endpoint, &request, &Err(refusal)));
+    }
+    if !WARNED.swap(true, Ordering::Relaxed) {
+        tracing::warn!(
+            target: "runtail",
+            "a model call was made outside any run, so RecordLayer does not record it; make it inside \
+             `agent.run(...)`, and give a spawned task the run with `run.attach(...)`"
+        );
+    }
+    Plan::Pass
 }
 
 /// An HTTP client's error often quotes the URL, which can hold a key, so its text is never taken.

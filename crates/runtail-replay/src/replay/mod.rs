@@ -3,6 +3,7 @@
 mod report;
 mod session;
 mod stage;
+pub(crate) mod strays;
 mod take;
 mod unused;
 
@@ -20,12 +21,14 @@ use runtail::settings::Settings;
 pub use self::report::{Finding, FindingKind, Report};
 pub use self::session::{Answer, Session};
 use self::stage::Stage;
+use self::strays::Watch;
 use crate::{Case, Tracing};
 
 /// How to replay a case. By default the model, the tools and the user all come from the recording, so
 /// nothing leaves the process.
 ///
-/// Each run starts afresh, and any number can go on at once.
+/// Each run starts afresh, and any number can go on at once. Once one has begun, the process refuses
+/// [`record_tool`](runtail::record_tool) outside any run, so replay in tests and never in a service.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Replay {
@@ -122,6 +125,7 @@ impl Replay {
         agent: impl AsyncFnOnce(Session) -> Result<T, E>,
     ) -> Report {
         let (stage, session) = self.begin();
+        let _strays = Watch::begin(&stage);
         let context = intercept::context_with(stage.interceptor());
         let result = AssertUnwindSafe(async { agent(session).await }.with_context(context))
             .catch_unwind()
@@ -135,6 +139,7 @@ impl Replay {
         agent: impl FnOnce(Session) -> Result<T, E>,
     ) -> Report {
         let (stage, session) = self.begin();
+        let _strays = Watch::begin(&stage);
         let _current = intercept::context_with(stage.interceptor()).attach();
         stage.finish(Ending::of(catch_unwind(AssertUnwindSafe(|| {
             agent(session)

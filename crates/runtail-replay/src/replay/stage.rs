@@ -14,7 +14,7 @@ use crate::matching::Bindings;
 use crate::recording::{Event, Recording, Step, ToolRun, Turn, cancelled, map_message};
 
 /// The kind of the errors that a replay itself gives.
-const ERROR_KIND: &str = "replay";
+pub(super) const ERROR_KIND: &str = "replay";
 /// An agent that is refused this often in one step is retrying for ever, and only a panic will end its test.
 const MAX_REFUSALS: u32 = 1000;
 /// Finding the nearest recording reads them all, so later calls that have none are only named.
@@ -82,6 +82,22 @@ impl Stage {
 
     pub(super) fn interceptor(&self) -> Arc<dyn Interceptor> {
         Arc::new(self.clone())
+    }
+
+    /// Whether the two are views of one replay.
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
+    }
+
+    pub(super) fn is_set_to(&self, test: impl FnOnce(&Replay) -> bool) -> bool {
+        test(&self.state.lock().replay)
+    }
+
+    pub(super) fn stop_for_stray(&self, why: String) {
+        let state = &mut *self.state.lock();
+        if !std::mem::replace(&mut state.is_stopped, true) {
+            state.note(self.take, FindingKind::Unreplayable, why, true);
+        }
     }
 
     /// Ends the replay. A task that outlives it is refused every call.

@@ -2,8 +2,8 @@
 //! own code has no use for it.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use opentelemetry::Context;
 use runtail_mapping::{Message, Reply, Termination, ToolCall, ToolDefinition};
@@ -72,6 +72,66 @@ pub type Watcher<T> = Box<dyn FnOnce(Option<Result<T, Failure>>) + Send + Sync>;
 /// The current context, with `interceptor` for every run that starts in it.
 pub fn context_with(interceptor: Arc<dyn Interceptor>) -> Context {
     Context::current_with_value(Carried(interceptor))
+}
+
+/// Work that no interceptor has been given, such as that of a task spawned without its run.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Stray<'a> {
+    /// A call of this tool outside any run.
+    Tool(&'a str),
+    /// A model call outside any run.
+    Model,
+    /// A run of this agent. If it is refused, each of its calls is.
+    Run(&'a str),
+}
+
+type StrayRule = fn(Stray<'_>) -> Option<Failure>;
+
+static STRAY_RULE: OnceLock<StrayRule> = OnceLock::new();
+
+/// From now on, each stray in this process fails with the error that `rule` gives, if it gives one. The
+/// first rule stays.
+pub fn refuse_strays(rule: StrayRule) {
+    STRAY_RULE.get_or_init(|| rule);
+}
+
+impl Stray<'_> {
+    /// Whether there is a rule, for a caller to whom telling a stray costs something.
+    pub fn can_be_refused() -> bool {
+        STRAY_RULE.get().is_some()
+    }
+
+    /// The error to give in place of doing the work, which only a process that replays can have.
+    #[inline]
+    pub fn refusal(self) -> Option<Failure> {
+        STRAY_RULE.get()?(self)
+    }
+}
+
+/// Gives every call this error.
+pub(super) struct Refusal(pub(super) Failure);
+
+impl Interceptor for Refusal {
+    fn start_run(&self, _: &str) -> Arc<dyn Interceptor> {
+        Arc::new(Self(self.0.clone()))
+    }
+
+    fn end_run(&self, _: &Run, _: Termination) {}
+
+    fn model(&self, _: ModelRequest<'_>) -> Ruling<Reply> {
+        Ruling::Answer(Err(self.0.clone()))
+    }
+
+    fn reply_ignored(&self) {}
+
+    fn tool(&self, _: &ToolCall, _: Form) -> Ruling<String> {
+        Ruling::Answer(Err(self.0.clone()))
+    }
+
+    fn user_turn(&self, _: Form) -> Ruling<Message> {
+        Ruling::Answer(Err(self.0.clone()))
+    }
 }
 
 /// The interceptor of a context.

@@ -15,7 +15,7 @@ use runtail_core::sampler::Flag;
 use runtail_core::settings::{ContentLevel, DecisionsAs};
 use runtail_mapping::{Decision, Facts, Mapping, Reply, SpanRole, Termination, ToolCall, keys};
 
-use super::intercept::{Carried, Interceptor, WaitingReply};
+use super::intercept::{Carried, Interceptor, Refusal, Stray, WaitingReply};
 use super::span::{OpenSpan, Recorder};
 use super::{Agent, Chat, Failure, Tool, UserTurn};
 use crate::Alarm;
@@ -65,8 +65,9 @@ impl Run {
     pub(super) fn start(agent: &Agent, parent: &Context) -> Self {
         let inherited = Self::of(parent).and_then(|outer| outer.0.conversation_id.get().cloned());
         let outer = parent.get::<Carried>().map(|carried| &carried.0);
-        let interceptor =
-            (outer.or(agent.interceptor.as_ref())).map(|it| it.start_run(&agent.name));
+        let interceptor = (outer.or(agent.interceptor.as_ref()))
+            .map(|it| it.start_run(&agent.name))
+            .or_else(|| Some(Arc::new(Refusal(Stray::Run(&agent.name).refusal()?))));
         let carrying = interceptor.clone().map(|it| parent.with_value(Carried(it)));
         let parent = carrying.as_ref().unwrap_or(parent);
         let notes = Notes {

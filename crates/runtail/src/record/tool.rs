@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::failure::BoxError;
-use super::intercept::{Form, Watcher};
+use super::intercept::{Form, Stray, Watcher};
 use super::span::OpenSpan;
 use super::{Failure, Run};
 
@@ -65,14 +65,18 @@ impl<T: Serialize + DeserializeOwned> ToolOutput for Json<T> {
 /// Records `work` as a call of the tool `name` in the current run, for code that is not handed a [`Run`],
 /// such as a framework's tool. `arguments` is JSON text, or a `serde_json::Value`.
 ///
-/// In a replay the recorded result is given and `work` is never polled. Outside a run it is only awaited.
+/// In a replay the recorded result is given and `work` is never polled. Outside a run it is only awaited,
+/// but in a process that has begun a replay it is then refused, since it may be the replay's.
 pub async fn record_tool<T: ToolOutput, E: Into<BoxError>>(
     name: &str,
     arguments: impl ToString,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Failure> {
     let Some(run) = Run::current() else {
-        return work.await.map_err(Failure::wrap);
+        return match Stray::Tool(name).refusal() {
+            Some(refusal) => Err(refusal),
+            None => work.await.map_err(Failure::wrap),
+        };
     };
     // Under the framework's own span for the call, if it has one, so that the two count once.
     let current = Context::current();
