@@ -144,7 +144,7 @@ impl Builder {
     ///
     /// Its runs are sent only to a destination that is set here or in the environment, or to the default
     /// one if the service used that too. Otherwise they wait for the service. They leave in the service's
-    /// mapping, and with their content in its content store if it has one.
+    /// mapping and under its content levels, with content in its store if it has one.
     pub fn visit_journal(mut self, service: Option<&str>) -> Result<Runtail, SetupError> {
         let is_set = |name| self.var(name).is_some_and(|value| !value.trim().is_empty());
         let has_destination = self.destination.is_some()

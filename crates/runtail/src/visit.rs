@@ -26,6 +26,7 @@ impl Visit {
             SetupError::Journal("there is no state directory; set RUNTAIL_DIR".into())
         })?;
         let service = choose(&root, name).map_err(|cause| problem(&root, cause))?;
+        (settings.content.messages, settings.content.tools) = (service.messages, service.tools);
         adopt_store(&service, settings).map_err(|cause| problem(&root, cause))?;
         adopt_mapping(&service, settings);
         // A visitor judges only crashed runs, which teach nothing about what is normal.
@@ -75,7 +76,6 @@ fn adopt_store(service: &Service, settings: &mut Settings) -> Result<(), String>
     let Some(store) = &service.store else {
         return Ok(());
     };
-    settings.content.tools = store.tools;
     if settings.content.store.is_none() {
         let theirs = store.settings();
         if !theirs.dir.is_dir() {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use runtail::settings::ContentLevel;
 use runtail::{Flagged, TraceId};
 use runtail_tests::{Attributes, Sink, Spans, completed_run};
 
@@ -15,7 +16,10 @@ fn a_version_1_journal_opens_whole() {
         &Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/journal"),
         &site.dir,
     );
-    let instance = site.start_with(|settings| settings.keep.warmup = 3);
+    let instance = site.start_with(|settings| {
+        settings.keep.warmup = 3;
+        settings.content.messages = ContentLevel::Full;
+    });
     let dropped = TraceId::from_hex("7387a28521323d04750f14add3fae001").unwrap();
     assert_eq!(
         instance.runtail.flag(dropped, "wrong").wait(),

@@ -4,8 +4,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use opentelemetry::trace::{Tracer, TracerProvider};
-use runtail::{Loss, Protocol};
-use runtail_tests::{Collector, Reply, Sink, failed_run, wait_until};
+use prost::Message as _;
+use runtail::settings::ContentLevel;
+use runtail::{Loss, Message, Protocol, Run, ToolCall};
+use runtail_tests::{Collector, Reply, Sink, Spans, completed_run, failed_run, wait_until};
 
 use super::{PATIENCE, Site, distinct, steps, terminations, text};
 
@@ -142,4 +144,58 @@ fn the_demo_says_what_is_waiting_and_flush_delivers_it() {
     assert!(site.command(&["flush"]).status.success());
     collector.stop();
     assert_eq!(collector.spans().len() as u64, kept);
+}
+
+#[test]
+fn content_that_has_been_switched_off_since_does_not_leave() {
+    let mut sink = Sink::start();
+    sink.stop();
+    let (site, _folder) = Site::new(sink.url());
+    let before = site.start_with(|settings| {
+        settings.content.messages = ContentLevel::Full;
+        settings.content.tools = ContentLevel::Full;
+    });
+    let work = |run: &Run| {
+        let question = [Message::user("my canary")];
+        let step = run.chat("openai", "gpt-4o").messages(&question).start();
+        step.finish(&runtail::Reply::new(Message::assistant("your canary")));
+        let call = ToolCall::new("search", r#"{"for":"canary"}"#);
+        run.tool(&call).start().fail("no such canary");
+    };
+    failed_run(&before.agent, work);
+    let dropped = completed_run(&before.agent, work);
+    before.stop_in_outage();
+
+    sink.restart();
+    let after = site.start();
+    after.runtail.flag(dropped, "thumbs down").wait();
+    after.runtail.shutdown().unwrap();
+    let spans = distinct(sink.spans());
+    assert_eq!(spans.len(), 7);
+    for span in spans {
+        let bytes = span.encode_to_vec();
+        assert!(
+            !String::from_utf8_lossy(&bytes).contains("canary"),
+            "{}",
+            span.name
+        );
+    }
+}
+
+#[test]
+fn a_run_that_never_had_content_keeps_its_error_text_across_a_restart() {
+    let mut sink = Sink::start();
+    sink.stop();
+    let (site, _folder) = Site::new(sink.url());
+    let before = site.start();
+    let run = before.agent.start();
+    steps(&run, 1);
+    run.fail("out of budget");
+    before.stop_in_outage();
+
+    sink.restart();
+    site.start().runtail.shutdown().unwrap();
+    let spans = distinct(sink.spans());
+    let status = spans.only("invoke_agent").status.clone().unwrap();
+    assert_eq!(status.message, "out of budget");
 }

@@ -9,14 +9,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use opentelemetry::{SpanId, TraceId};
+use runtail_mapping::Mapping;
 
 pub use fold::fold_list;
 pub use messages::{Conversation, MessageTable, pack_tool_definitions};
 pub use records::for_each_span;
 pub use unpack::{ContentOut, Inline, Outbound, Placed, Unpacker};
 
-use crate::otlp::Origin;
+use self::records::Record;
 use crate::otlp::wire::{self, Fields, Payload};
+use crate::otlp::{Origin, SpanView};
 use crate::policy::Threshold;
 
 /// Spans of one trace that are to be exported.
@@ -86,6 +88,23 @@ impl Parcel {
             records,
             has_content: true,
         }
+    }
+
+    /// Has the parcel leave without its content. One that has none keeps its error text.
+    pub fn withhold_content(self: &mut Arc<Self>, mapping: &Mapping) {
+        if self.has_content && self.holds_content(mapping) {
+            Arc::make_mut(self).label.with_content = false;
+        }
+    }
+
+    fn holds_content(&self, mapping: &Mapping) -> bool {
+        records::read(&self.records).any(|(record, _)| match record {
+            Record::Message(_) | Record::Conversation(_) => true,
+            Record::Span(span) => {
+                SpanView::parse(span.bytes).is_ok_and(|span| mapping.read(&span).has_content)
+            }
+            Record::Origin(..) => false,
+        })
     }
 
     /// Appends the parcel's records in a form that stands alone.

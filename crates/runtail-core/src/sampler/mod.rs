@@ -117,6 +117,7 @@ struct Config {
     mapping: Mapping,
     memory: usize,
     idle: u64,
+    allows_content: bool,
     content_for_all_kept: bool,
     removes_tool_errors: bool,
 }
@@ -129,6 +130,8 @@ impl Config {
             mapping,
             memory: usize::try_from(settings.limits.memory).unwrap_or(usize::MAX),
             idle: nanos(settings.limits.idle),
+            allows_content: settings.content.messages.max(settings.content.tools)
+                != ContentLevel::Off,
             content_for_all_kept: settings.content.runs == ContentRuns::Kept,
             removes_tool_errors: settings.content.tools == ContentLevel::Off,
         }
@@ -186,6 +189,11 @@ impl Sampler {
         let histories = std::mem::take(&mut self.policy.histories);
         self.policy = Policy::new(&settings.keep, rule);
         self.policy.histories = histories;
+    }
+
+    /// Whether the settings let any content out.
+    pub fn allows_content(&self) -> bool {
+        self.config.allows_content
     }
 
     /// The next run that is over.

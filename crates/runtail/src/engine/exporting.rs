@@ -103,10 +103,13 @@ impl Exporter<'_> {
 
     fn pack(&mut self) -> Batch {
         let (mapping, limit) = (&self.engine.intake.reader.mapping, self.batch_limit());
+        let allows_content = self.engine.sampler.lock().allows_content();
         let mut batch = Batch::default();
         while batch.request_len() < limit {
-            let Some((parcel, mut unpacker, debt)) =
-                self.current.take().or_else(|| self.next_parcel())
+            let Some((parcel, mut unpacker, debt)) = self
+                .current
+                .take()
+                .or_else(|| self.next_parcel(allows_content))
             else {
                 break;
             };
@@ -135,8 +138,12 @@ impl Exporter<'_> {
         }
     }
 
-    fn next_parcel(&mut self) -> Option<(Arc<Parcel>, Unpacker, Debt)> {
-        let (parcel, debt) = self.supply.next(self.engine)?;
+    fn next_parcel(&mut self, allows_content: bool) -> Option<(Arc<Parcel>, Unpacker, Debt)> {
+        let (mut parcel, debt) = self.supply.next(self.engine)?;
+        // Content may have been switched off since the journal took it.
+        if !allows_content {
+            parcel.withhold_content(&self.engine.intake.reader.mapping);
+        }
         let unpacker = Unpacker::new(&parcel);
         Some((parcel, unpacker, debt))
     }

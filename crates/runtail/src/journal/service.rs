@@ -26,9 +26,13 @@ pub(crate) struct Service {
     pub(crate) destination: String,
     pub(crate) disk_bytes: u64,
     pub(crate) hold_ms: u64,
-    /// The journal holds messages beside their spans, so whoever exports them needs these two.
+    /// The journal holds messages beside their spans, so whoever exports them needs the rest.
     #[serde(default)]
     pub(crate) mapping: Vec<String>,
+    #[serde(default)]
+    pub(crate) messages: ContentLevel,
+    #[serde(default)]
+    pub(crate) tools: ContentLevel,
     pub(crate) store: Option<Store>,
 }
 
@@ -38,8 +42,6 @@ pub(crate) struct Store {
     dir: String,
     retention_ms: u64,
     removes_on_failure: bool,
-    /// `content.tools`, which decides whether error text goes there too.
-    pub(crate) tools: ContentLevel,
 }
 
 impl Store {
@@ -125,7 +127,6 @@ impl Service {
             dir: absolute(&store.dir),
             retention_ms: millis(store.retention),
             removes_on_failure: store.fallback == StoreFallback::Remove,
-            tools: settings.content.tools,
         });
         Self {
             identity,
@@ -133,6 +134,8 @@ impl Service {
             disk_bytes: settings.limits.disk,
             hold_ms: millis(settings.limits.hold),
             mapping: mapping.collect(),
+            messages: settings.content.messages,
+            tools: settings.content.tools,
             store,
         }
     }

@@ -254,7 +254,8 @@ impl Run {
         self.note(|notes| notes.termination = Some(termination));
     }
 
-    /// Says whether the task was resolved. By default an unresolved run is kept.
+    /// Says whether the task was resolved. By default an unresolved run is kept. After the run's end this
+    /// does nothing: [`flag`](Self::flag) it instead.
     pub fn set_resolved(&self, resolved: bool) {
         self.note(|notes| notes.resolved = Some(resolved));
     }
