@@ -134,7 +134,10 @@ impl Feed {
         let is_needed = kind == Kind::Kept && (trace.lot.spilled > 0 || self.takes_all);
         let fits = self.is_flowing() || is_needed;
         if fits {
-            self.put_spans(trace);
+            // A copy that cannot be written would take the memory that sending the lot is to free.
+            if !self.stalled || self.takes_all {
+                self.put_spans(trace);
+            }
             self.put(kind, trace.id, &mut trace.lot, |out| label.encode(out));
         } else {
             self.note_settled(trace.id, &trace.lot);
