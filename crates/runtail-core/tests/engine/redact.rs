@@ -112,6 +112,14 @@ fn found() -> Vec<(String, &'static str)> {
             "+1 (415) 555-0123, +33 6 12 34 56 78, +442079460958",
             "[phone], [phone], [phone]",
         ),
+        (
+            "Call me back at 4155550123. Tel. 07700900123",
+            "Call me back at [phone]. Tel. [phone]",
+        ),
+        (
+            "my phone number is 14155550123",
+            "my phone number is [phone]",
+        ),
         ("020 7946 0958 or 07700 900123", "[phone] or [phone]"),
         (
             r#"{"phone_number":"4155550123"}"#,
@@ -162,6 +170,8 @@ fn ordinary_text_is_left_alone() {
     for text in [
         "HAT136 on 2024-05-15T15:00:00+02:00 for $1,234.56, booking ZFA04Y, credit_card_4421486",
         "4111111111111112 0.4111111111111111 1767225600000000000 4155550123 DE89370400440532013001",
+        "hotel 4155550123, iPhone order 4155550123, phone sold at 1767225600",
+        r#"{"phone":null,"id":4155550123}"#,
         "550e8400-e29b-41d4-a716-446655440000 192.168.100.1000 @@ -1239,12 +1239,6 @@ x+1234567890",
         "+@pytest.mark.slow\nx = a@np.array(b); git@github.com:a/b icon@2x.png react@18.2.0",
         "task-management-framework-version-2 hf_hub_download_with_retries_and_more_v2",

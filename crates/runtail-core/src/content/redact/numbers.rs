@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Hit, Kind, byte, byte_before, run_end};
+use super::{Hit, Kind, byte, byte_before, run_end, run_start};
 
 const BLOCK: usize = 64;
 const MAX_GROUPS: usize = 7;
@@ -150,12 +150,18 @@ impl<'a> Groups<'a> {
     }
 
     /// North American numbers, and those that begin with a trunk zero. Ten digits in a row could be
-    /// any id, so they count only under a key that says so.
+    /// any id, so they count only after words, or under a key, that say so.
     fn national_phone(&self) -> Option<Hit> {
         let text = self.text;
         let count = match (text[self.start], self.lens) {
             (b'2'..=b'9', [3, 3, 4, ..]) | (b'0', [3, 4, 4, ..] | [4, 3, 4, ..]) => 3,
             (b'0', [5, 6, ..]) if text[self.ends[0]] != b'.' => 2,
+            (b'0' | b'2'..=b'9', [10, ..]) | (b'0' | b'1', [11, ..]) => {
+                let range = self
+                    .alone(self.start, 1)
+                    .filter(|_| announces_phone(&text[..self.start]))?;
+                return Some(Hit::new(range, Kind::Phone));
+            }
             _ => return None,
         };
         let in_brackets = byte_before(text, self.start, 1) == b'(' && text[self.ends[0]] == b')';
@@ -177,6 +183,46 @@ impl<'a> Groups<'a> {
             .filter(|_| is_regular && !goes_on)?;
         Some(Hit::new(range, Kind::Phone))
     }
+}
+
+/// Whether the words at the end of a text say that a phone number follows.
+fn announces_phone(before: &[u8]) -> bool {
+    const CUES: &[&str] = &[
+        "phone",
+        "telephone",
+        "cellphone",
+        "tel",
+        "cell",
+        "mobile",
+        "fax",
+        "whatsapp",
+        "dial",
+        "call me",
+        "call us",
+        "call him",
+        "call her",
+        "call them",
+        "text me",
+        "reach me",
+        "reached at",
+        "contact me",
+        "my number",
+        "contact number",
+    ];
+    let is_in_phrase = |byte: u8| byte.is_ascii_alphabetic() || b" :#.'".contains(&byte);
+    let start = run_start(before, before.len(), 32, is_in_phrase);
+    let words = before[start..].split(|byte| !byte.is_ascii_alphabetic());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    (0..words.len()).any(|first| {
+        CUES.iter().any(|cue| {
+            let mut words = words[first..].iter();
+            cue.split(' ').all(|wanted| {
+                words
+                    .next()
+                    .is_some_and(|word| word.eq_ignore_ascii_case(wanted.as_bytes()))
+            })
+        })
+    })
 }
 
 fn international_phone(text: &[u8], plus: usize) -> Option<Hit> {
