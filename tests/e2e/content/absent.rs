@@ -7,7 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use runtail::settings::ContentLevel;
 use runtail::{Protocol, SpanFile};
-use runtail_tests::{Attributes, Pipeline, PipelineBuilder, Port, Spans, read_span_file};
+use runtail_tests::foreign::{Shape, Span, agent, chat, tool};
+use runtail_tests::{
+    Attributes, Encoding, Pipeline, PipelineBuilder, Port, Relay, Sink, Spans, read_span_file,
+};
 use tempfile::TempDir;
 
 use super::canaries::{self, DIALECTS, REMARK, SAID, TOOL, address, found};
@@ -150,4 +153,30 @@ fn no_canary_is_logged() {
         "{log}"
     );
     assert_no_content(&log);
+}
+
+#[test]
+fn a_tools_error_text_is_removed_in_whatever_order_spans_reach_the_relay() {
+    let sink = Sink::start();
+    let mut relay = Relay::to(&sink.url(), "").option("--grace", "30s").start();
+    let sender = relay.sender(Encoding::Protobuf);
+    let quoting = |span: Span| {
+        let span = span.failing_if(true).with("error", "canary-field");
+        span.with("exception.message", "canary-arguments")
+    };
+    for request_len in [3, 1] {
+        let root = quoting(agent("a"));
+        let call = chat()
+            .under(&root)
+            .failing_if(true)
+            .with("error.message", "overloaded");
+        let failed = quoting(tool("search").under(&root));
+        for spans in [root, call, failed].chunks(request_len) {
+            sender.send(spans);
+        }
+    }
+    relay.stop();
+    let text = exported(&sink.spans());
+    assert_no_content(&text);
+    assert_eq!(text.matches("overloaded").count(), 2);
 }

@@ -31,9 +31,9 @@ pub fn detach(mapping: &Mapping, view: &SpanView<'_>, with_error_text: bool) -> 
 
     let mut fields = Vec::new();
     for pair in wire::repeated(view.bytes, span::ATTRIBUTES) {
-        let (key, _) = attribute(pair);
+        let (key, value) = attribute(pair);
         if (facts.has_content && mapping.is_content_key(key))
-            || (with_error_text && rewrite::is_error_text(key))
+            || (with_error_text && rewrite::is_error_text((key, value)))
         {
             wire::put_bytes(&mut fields, span::ATTRIBUTES, pair);
         }

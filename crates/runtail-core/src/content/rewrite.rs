@@ -8,18 +8,21 @@ use super::Redactor;
 use crate::keys;
 use crate::otlp::field::{event, key_value, span, status, value};
 use crate::otlp::wire::{self, Fields, Payload};
-use crate::otlp::{EventView, SpanView, SpanWriter, attribute};
+use crate::otlp::{EventView, SpanView, SpanWriter, ValueView, attribute};
 
 /// Attributes, of a span or an event, that hold the text of an error.
-const ERROR_TEXT_KEYS: [&str; 5] = [
+const ERROR_TEXT_KEYS: [&str; 6] = [
     "exception.message",
     "exception.stacktrace",
     "error.message",
     "error.stack",
+    "error.stack_trace",
     "otel.status_description",
 ];
 /// Values nested deeper than this are left out rather than searched.
 const MAX_DEPTH: u32 = 100;
+
+type Attribute<'a> = (&'a [u8], ValueView<'a>);
 
 #[derive(Clone, Copy)]
 pub(super) enum Treatment<'a> {
@@ -112,13 +115,13 @@ fn copy(
     message: &[u8],
     number: u32,
     treatment: Treatment<'_>,
-    chosen: impl Fn(&[u8]) -> bool,
+    chosen: impl Fn(Attribute<'_>) -> bool,
     mut other: impl FnMut(&mut Vec<u8>, u32, &[u8]) -> bool,
 ) {
     let mut fields = Fields::new(message);
     while let Some((found, payload, raw)) = fields.next_raw() {
         match payload {
-            Payload::Bytes(pair) if found == number && chosen(attribute(pair).0) => {
+            Payload::Bytes(pair) if found == number && chosen(attribute(pair)) => {
                 treatment.attribute(out, number, pair)
             }
             Payload::Bytes(body) if found != number && other(out, found, body) => {}
@@ -131,7 +134,7 @@ fn copy_event(
     out: &mut Vec<u8>,
     body: &[u8],
     treatment: Treatment<'_>,
-    chosen: impl Fn(&[u8]) -> bool,
+    chosen: impl Fn(Attribute<'_>) -> bool,
 ) {
     wire::put_message(out, span::EVENTS, |out| {
         copy(
@@ -159,7 +162,7 @@ pub(super) fn content(
     } else {
         span.bytes.len() + 256
     });
-    let is_content = |key: &[u8]| mapping.is_content_key(key);
+    let is_content = |(key, _): Attribute<'_>| mapping.is_content_key(key);
     copy(
         &mut out,
         span.bytes,
@@ -170,7 +173,7 @@ pub(super) fn content(
             if number == span::EVENTS {
                 let all_content = mapping.is_content_event(EventView(body).name());
                 if !(all_content && removing) {
-                    copy_event(out, body, treatment, |key| all_content || is_content(key));
+                    copy_event(out, body, treatment, |it| all_content || is_content(it));
                 }
             }
             number == span::EVENTS
@@ -214,12 +217,17 @@ pub(crate) fn has_error_text(span: &SpanView<'_>) -> bool {
     span.error().is_some_and(|message| !message.is_empty())
         || span
             .events()
-            .any(|event| event.attributes().any(|(key, _)| is_error_text(key)))
-        || span.attributes().any(|(key, _)| is_error_text(key))
+            .any(|event| event.attributes().any(is_error_text))
+        || span.attributes().any(is_error_text)
 }
 
-pub(super) fn is_error_text(key: &[u8]) -> bool {
+/// `error` is the usual name of a `tracing` field, and to some tracers a flag.
+pub(super) fn is_error_text((key, value): Attribute<'_>) -> bool {
     ERROR_TEXT_KEYS.iter().any(|known| known.as_bytes() == key)
+        || (key == b"error"
+            && value
+                .as_str()
+                .is_some_and(|text| !matches!(text, "true" | "false")))
 }
 
 /// The span with its error text treated, or nothing if that changes nothing.

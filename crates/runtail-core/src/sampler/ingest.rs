@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use opentelemetry::{SpanId, TraceId};
-use runtail_mapping::{DecisionKind, Message, SpanRole};
+use runtail_mapping::{DecisionKind, Mapping, Message, SpanRole};
 
 use super::open_spans::{OpenFields, OpenSpan, OpenSpans};
 use super::trace::{Extras, Lot, Trace};
 use super::{Sampler, Source};
-use crate::content::without_error_text;
+use crate::content::{has_error_text, without_error_text};
 use crate::intake::Arrival;
 use crate::otlp::{FLAG_SAMPLED, Origin, SpanView, SpanWriter};
 use crate::parcel::records::{self, SpanRecord};
@@ -159,6 +159,16 @@ impl Sampler {
         }
         let mut appended = std::mem::take(&mut self.scratch);
         let (source, removes_tool_errors) = (self.config.source, self.config.removes_tool_errors);
+        let facts = span.facts();
+        if facts.failed
+            && facts.role == SpanRole::Tool
+            && removes_tool_errors
+            && source != Source::Processor
+        {
+            self.update(head.trace_id, |sampler, trace| {
+                trace.remove_quotes_of(head, &sampler.config.mapping);
+            });
+        }
         let (added, over, pressing, late) = self.touch(
             head,
             span.trace_state,
@@ -321,6 +331,14 @@ impl Trace {
         let wordless = may_quote_tool
             .then(|| without_error_text(&SpanView::parse(&span.bytes).ok()?))
             .flatten();
+        if span.has_error_text
+            && !self.tool_failed
+            && source != Source::Processor
+            && facts.role != SpanRole::Model
+        {
+            let until = &mut self.extras().error_text_until;
+            *until = Some(head.end).max(*until);
+        }
         let is_head = facts.role == SpanRole::Agent || head.is_entry();
         self.tool_failed |= facts.failed && facts.role == SpanRole::Tool;
         if facts.failed {
@@ -366,6 +384,35 @@ impl Trace {
             now,
         );
         true
+    }
+
+    /// A span from elsewhere can come before the failed tool whose error it repeats.
+    fn remove_quotes_of(&mut self, tool: &SpanHead, mapping: &Mapping) {
+        /// JavaScript starts spans on whole milliseconds, so a parent can seem to end before its child.
+        const CLOCK_SLACK: u64 = 2_000_000;
+        let may_quote = |until: &mut u64| until.saturating_add(CLOCK_SLACK) >= tool.start;
+        let extras = self.extras.as_mut();
+        if extras
+            .and_then(|extras| extras.error_text_until.take_if(may_quote))
+            .is_none()
+        {
+            return;
+        }
+        let wordless = |records: &[u8]| {
+            records::rewrite(records, true, |span, out| {
+                let view = SpanView::parse(span.bytes).ok();
+                let view = view.filter(|view| {
+                    has_error_text(view) && mapping.read(view).role != SpanRole::Model
+                });
+                let changed = view.and_then(|view| without_error_text(&view));
+                let bytes = changed.as_deref().unwrap_or(span.bytes);
+                SpanRecord { bytes, ..span }.put(out, &[]);
+            })
+        };
+        let (journaled, new) = self.lot.records.split_at(self.lot.journaled);
+        let (journaled, new) = (wordless(journaled), wordless(new));
+        self.lot.journaled = journaled.len();
+        self.lot.records = [journaled, new].concat();
     }
 
     pub(super) fn add_reason(&mut self, reason: Reason) {

@@ -75,6 +75,8 @@ pub(super) struct Extras {
     pub(super) watches: Watches,
     /// Why a receiver went on waiting, and how many spans the tally had then.
     pub(super) closure: Option<(usize, Closure)>,
+    /// The latest end of a received span that is held with error text, model calls apart.
+    pub(super) error_text_until: Option<u64>,
     /// When the last span that failed ended.
     pub(super) last_failure: Option<u64>,
 }
