@@ -49,6 +49,8 @@ pub(crate) enum Fact {
     Result,
 
     Instructions,
+    /// Input that was neither read from a cache nor written to one.
+    UncachedTokens,
     ExceptionType,
     ExceptionMessage,
     Decision,

@@ -227,7 +227,9 @@ pub(crate) struct ContentSpec {
     pub(crate) keys: Vec<String>,
     /// Everyday words, which are content only on a span that is an instrumentation's.
     pub(crate) common_keys: Vec<String>,
-    /// Keys that show a span to be one, besides those that give a role or hold content.
+    /// Plainer words still, which are content only on a span that names a role or a provider.
+    pub(crate) call_keys: Vec<String>,
+    /// Keys that show a span to be an instrumentation's, besides those that give a role or hold content.
     pub(crate) marks: Vec<String>,
     /// Keys that a prefix would take for content.
     pub(crate) except: Vec<String>,

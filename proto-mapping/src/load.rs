@@ -27,7 +27,9 @@ const SOURCES: &[(&str, &str)] = &built_in![
     "strands",
     "google-adk",
     "rig",
-    "langfuse"
+    "langfuse",
+    "anthropic-sdk",
+    "logfire"
 ];
 
 pub(crate) const WRITABLE: &[&str] = &["1.36", "1.37", "1.41", "latest", "openinference"];

@@ -15,7 +15,13 @@ pub(crate) fn messages(text: &str, from: Role) -> Vec<Message> {
     match structured(Json::new(text), from, 0) {
         Some(messages) => messages,
         None if text.is_empty() => Vec::new(),
-        None => vec![Message::new(from, vec![Part::text(text)])],
+        None => match part(Json::new(text)) {
+            // A reply that is one item of OpenAI's Responses API.
+            call @ Part::ToolCall(_) if from == Role::Assistant => {
+                vec![Message::new(from, vec![call])]
+            }
+            _ => vec![Message::new(from, vec![Part::text(text)])],
+        },
     }
 }
 

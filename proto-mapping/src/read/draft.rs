@@ -24,6 +24,7 @@ pub(super) struct Draft<'d, 'a> {
     exception_type: Text<'a>,
     exception_message: Text<'a>,
     total_tokens: Option<u64>,
+    uncached_tokens: Option<u64>,
     input_is_exclusive: bool,
     output_is_exclusive: bool,
     is_repeat: Option<bool>,
@@ -44,6 +45,7 @@ impl<'d, 'a> Draft<'d, 'a> {
             exception_type: None,
             exception_message: None,
             total_tokens: None,
+            uncached_tokens: None,
             input_is_exclusive: false,
             output_is_exclusive: false,
             is_repeat: None,
@@ -95,6 +97,7 @@ impl<'d, 'a> Draft<'d, 'a> {
                 self.output_is_exclusive = source.rule.exclusive;
             }
             Fact::TotalTokens => self.total_tokens = Some(count(found.scalar())?),
+            Fact::UncachedTokens => self.uncached_tokens = Some(count(found.scalar())?),
             Fact::CacheReadTokens => facts.usage.cache_read = Some(count(found.scalar())?),
             Fact::CacheWriteTokens => facts.usage.cache_write = Some(count(found.scalar())?),
             Fact::ReasoningTokens => facts.usage.reasoning = Some(count(found.scalar())?),
@@ -167,7 +170,8 @@ impl<'d, 'a> Draft<'d, 'a> {
     }
 
     /// Some providers count cached input and reasoning apart, and instrumentations pass that on. It
-    /// shows where a part exceeds its whole, or the stated total only adds up with the part.
+    /// shows where a part exceeds its whole, the input equals its uncached share, or the stated total
+    /// only adds up with the part.
     fn include_all_tokens(&mut self) {
         let usage = &mut self.facts.usage;
         let sum = |counts: &[Option<u64>]| {
@@ -185,8 +189,10 @@ impl<'d, 'a> Draft<'d, 'a> {
             .and_then(|total| total.checked_sub(sum(&[usage.input, usage.output])));
         let both = gap == Some(cached.saturating_add(reasoning));
         let reasoning_is_apart = self.output_is_exclusive || both || gap == Some(reasoning);
-        let cache_is_apart =
-            self.input_is_exclusive || both || (gap == Some(cached) && cached != reasoning);
+        let cache_is_apart = self.input_is_exclusive
+            || self.uncached_tokens == usage.input
+            || both
+            || (gap == Some(cached) && cached != reasoning);
         for (whole, part, is_apart) in [
             (&mut usage.input, cached, cache_is_apart),
             (&mut usage.output, reasoning, reasoning_is_apart),

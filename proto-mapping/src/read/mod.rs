@@ -183,7 +183,10 @@ fn read_from_content<'m, 'a, V: ValueSource<'a>>(
                 .flat_map(Message::tool_calls)
                 .map(|call| CalledTool {
                     name: call.name.clone().into(),
-                    arguments: Some(call.arguments.clone().into()),
+                    // Hidden arguments would make every call of a tool a repeat.
+                    arguments: Some(&call.arguments)
+                        .filter(|text| !text.is_empty() && !scan.reader.is_placeholder(text))
+                        .map(|text| text.clone().into()),
                     occurrence: None,
                 });
             facts.called = calls.collect();

@@ -8,6 +8,7 @@ use super::Reader;
 use super::table::{Entry, SPAN_NAME, Source};
 use super::value::{Found, text};
 use crate::content::json::{self, Json};
+use crate::fact::Fact;
 use crate::file::ReadRule;
 use crate::{EventSource, Scalar, SpanRole, SpanSource, ValueSource};
 
@@ -18,8 +19,19 @@ pub(super) struct Hit<'m, 'a, V> {
     pub(super) value: V,
 }
 
+impl<V> Hit<'_, '_, V> {
+    /// Whether the key gives a role, names a provider, or is content beyond doubt.
+    #[inline]
+    fn shows_a_call(&self) -> bool {
+        let entry = self.entry;
+        !entry.roles.is_empty()
+            || (entry.is_content && !entry.is_common_word)
+            || entry.sources.iter().any(|it| it.fact == Fact::Provider)
+    }
+}
+
 pub(super) struct Scan<'m, 'a, V> {
-    reader: &'m Reader,
+    pub(super) reader: &'m Reader,
     pub(super) hits: SmallVec<[Hit<'m, 'a, V>; 32]>,
     pub(super) has_content: bool,
     pub(super) first_token_at: Option<u64>,
@@ -48,15 +60,11 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
                 self.add(Hit { entry, key, value }, with_content);
             }
         }
-        if self.has_content
-            && self
-                .hits
-                .iter()
-                .all(|hit| hit.entry.roles.is_empty() && !hit.entry.marks_span)
-            && !self.has_marked_content()
-        {
-            self.hits.retain(|hit| !hit.entry.is_common_word);
-            self.has_content = false;
+        if self.has_content && !self.hits.iter().any(Hit::shows_a_call) {
+            let is_marked = self.hits.iter().any(|hit| hit.entry.marks_span);
+            self.hits
+                .retain(|hit| !hit.entry.is_common_word || (is_marked && !hit.entry.needs_call));
+            self.has_content = self.hits.iter().any(|hit| hit.entry.is_content);
         }
         for event in span.events() {
             let name = event.name();
@@ -96,12 +104,6 @@ impl<'m, 'a, V: ValueSource<'a>> Scan<'m, 'a, V> {
             self.has_content = true;
         }
         self.hits.push(hit);
-    }
-
-    fn has_marked_content(&self) -> bool {
-        self.hits
-            .iter()
-            .any(|hit| hit.entry.is_content && !hit.entry.is_common_word)
     }
 
     /// Placeholders are short, so a long value is not decoded.

@@ -27,6 +27,8 @@ pub(super) struct Source {
 pub(super) struct Entry {
     pub(super) is_content: bool,
     pub(super) is_common_word: bool,
+    /// Whether it is a word so common that a mark is not enough to make it content.
+    pub(super) needs_call: bool,
     /// Whether the key shows that everyday words on its span are content.
     pub(super) marks_span: bool,
     ignores_prefixes: bool,
@@ -143,11 +145,17 @@ impl Reader {
         for file in files.iter().rev() {
             reader.add_values(file);
             for key in &file.content.keys {
-                reader.keys.entry(key).is_content = true;
+                // A user's file may make an everyday word content on every span.
+                let entry = reader.keys.entry(key);
+                (entry.is_content, entry.is_common_word) = (true, false);
             }
             for key in &file.content.common_keys {
                 let entry = reader.keys.entry(key);
                 (entry.is_content, entry.is_common_word) = (true, true);
+            }
+            for key in &file.content.call_keys {
+                let entry = reader.keys.entry(key);
+                (entry.is_content, entry.is_common_word, entry.needs_call) = (true, true, true);
             }
             for key in &file.content.marks {
                 reader.keys.entry(key).marks_span = true;
@@ -404,6 +412,8 @@ impl Reader {
             let is_derived = matches!(source.fact, Fact::Model | Fact::TotalTokens);
             source.rule.on.contains(role)
                 && source.rule.path.is_none()
+                // An everyday word may not have been read, if the span is another dialect's.
+                && (source.rule.needs.is_none() || (entry.is_content && !entry.is_common_word))
                 && (is_derived || carries(source.fact))
         };
         entry

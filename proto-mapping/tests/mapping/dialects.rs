@@ -422,3 +422,79 @@ fn langfuse_counts_are_made_inclusive() {
         assert_eq!(span.translated(&mapping).facts(), span.facts());
     }
 }
+
+#[test]
+fn vercel_counts_anthropics_cache_once_whether_or_not_its_input_has_it() {
+    let metadata = r#"{"anthropic":{"usage":{"input_tokens":700,"cache_read_input_tokens":200},"cacheCreationInputTokens":100}}"#;
+    for stated in [700, 1000] {
+        let span = Span::new("call")
+            .with("ai.operationId", "ai.generateText.doGenerate")
+            .with("gen_ai.usage.input_tokens", stated)
+            .with("ai.response.providerMetadata", metadata);
+        for span in [span.stripped(), span.translated(&Mapping::default()), span] {
+            assert_eq!(span.facts().usage.input, Some(1000));
+        }
+    }
+}
+
+#[test]
+fn langfuse_passes_on_the_providers_own_usage_and_reply() {
+    for usage in [
+        r#"{"input_tokens":1000,"input_tokens_details":{"cached_tokens":200},"output_tokens":20}"#,
+        r#"{"input_tokens":700,"cache_read_input_tokens":200,"cache_creation_input_tokens":100,"output_tokens":20}"#,
+    ] {
+        let span = Span::new("call")
+            .with("langfuse.observation.type", "generation")
+            .with("langfuse.observation.usage_details", usage)
+            .with(
+                "langfuse.observation.output",
+                r#"{"type":"function_call","name":"search","arguments":"{}"}"#,
+            );
+        let Facts { usage, called, .. } = span.facts();
+        assert_eq!(
+            (usage.input, usage.cache_read, usage.output),
+            (Some(1000), Some(200), Some(20))
+        );
+        assert_eq!(called[0].name, "search");
+    }
+}
+
+#[test]
+fn anthropics_sdk_has_a_key_of_its_own_for_the_finish_reason() {
+    let span = operation("chat").with("anthropic.message.stop_reason", "max_tokens");
+    assert_eq!(span.facts().finish_reason, Some(FinishReason::Length));
+}
+
+#[test]
+fn logfires_plainest_keys_are_content_only_on_a_call() {
+    let logged = |name: &'static str| {
+        Span::new(name)
+            .with("logfire.msg", name)
+            .with("logfire.msg_template", name)
+            .with("name", "search")
+            .with("input", "{}")
+            .with("output", "found")
+    };
+    assert!(!logged("parsing a file").facts().has_content);
+    let span = logged("Function: {name}").with("gen_ai.system", "openai");
+    let facts = span.facts();
+    assert_eq!((facts.role, &*facts.tool.name), (SpanRole::Tool, "search"));
+    assert_eq!(facts.tool_result.as_deref(), Some("found"));
+    assert!(
+        !span
+            .stripped()
+            .keys()
+            .iter()
+            .any(|key| key.ends_with("put"))
+    );
+}
+
+#[test]
+fn a_users_file_can_make_an_everyday_word_content_everywhere() {
+    let mapping =
+        crate::load_text("extends = '1.41'\n[content]\nkeys = ['input', 'prompt']").unwrap();
+    for key in ["input", "prompt"] {
+        let span = Span::new("retrieve").with(key, "text");
+        assert!(mapping.read(&span.view()).has_content && !span.facts().has_content);
+    }
+}

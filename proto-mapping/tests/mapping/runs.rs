@@ -266,3 +266,43 @@ fn a_stated_cost_wins_and_one_unknown_cost_makes_the_runs_unknown() {
     let run = trace.add(unlisted, 3, 1, 3..4).summary();
     assert_eq!((run.cost_usd, run.known_cost_usd), (None, 0.25));
 }
+
+#[test]
+fn a_twin_that_saw_no_input_count_is_the_same_call() {
+    let trace = Trace::under(agent())
+        .add(chat().using(0), 2, 1, 10..90)
+        .by("client", chat().using(1000).placed(3, 1, 20..80));
+    assert_eq!(trace.calls_and_tokens(), (1, 1000));
+}
+
+#[test]
+fn a_stream_whose_reply_is_reported_after_its_span_is_one_call() {
+    let trace = Trace::under(agent())
+        .add(chat(), 2, 1, 10..20)
+        .add(chat().using(100), 3, 1, 30..30)
+        .add(chat(), 4, 1, 40..50)
+        .by("client", chat().using(200).placed(5, 4, 41..55))
+        .add(chat().using(200), 6, 1, 60..60)
+        .add(chat().using(400), 7, 1, 70..70);
+    assert_eq!(trace.calls_and_tokens(), (3, 700));
+}
+
+#[test]
+fn calls_whose_arguments_are_hidden_are_no_repeats() {
+    let repeats = |arguments: &str| {
+        let reply = format!(
+            r#"[{{"role":"assistant","parts":[{{"type":"tool_call","name":"search"{arguments}}}]}}]"#
+        );
+        let asking = || chat().with("gen_ai.output.messages", reply.clone());
+        let run = Trace::under(agent())
+            .add(asking(), 2, 1, 1..2)
+            .add(tool(), 3, 1, 3..4)
+            .add(asking(), 4, 1, 5..6)
+            .add(tool(), 5, 1, 7..8)
+            .summary();
+        (run.tool_calls, run.repeated_calls)
+    };
+    assert_eq!(repeats(r#","arguments":{}"#), (2, 1));
+    assert_eq!(repeats(""), (2, 0));
+    assert_eq!(repeats(r#","arguments":"__REDACTED__""#), (2, 0));
+}

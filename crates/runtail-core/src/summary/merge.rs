@@ -68,6 +68,52 @@ pub(super) fn calls<T: Details>(tally: &Tally, places: &[Place]) -> Vec<Call<T>>
     calls
 }
 
+/// Some instrumentations end a call's span when its stream opens, and report the reply in a span of no
+/// length. That one then stands for the call, since it knows the tools asked for.
+pub(super) fn join_reports(calls: &mut Vec<Call<ModelCall>>, tally: &Tally, places: &[Place]) {
+    let is_instant = |call: &Call<ModelCall>| {
+        let node = &tally.nodes[call.node];
+        node.start == node.end
+    };
+    if !calls.iter().any(is_instant) {
+        return;
+    }
+    let mut opened: HashMap<_, VecDeque<usize>> = HashMap::default();
+    let mut is_reported = vec![false; calls.len()];
+    for position in 0..calls.len() {
+        let call = calls[position];
+        let sibling_key = |node: usize| {
+            let span = &tally.nodes[node];
+            let details = tally
+                .models
+                .get(span.call.filter(|_| span.role == SpanRole::Model)?.get())?;
+            let is_silent = !details.has_usage() && details.finish_reason.is_none() && !span.failed;
+            Some(((span.parent_id, details.instrumentation), is_silent))
+        };
+        if is_instant(&call) {
+            let key = sibling_key(call.node).filter(|(_, is_silent)| !is_silent);
+            if let Some(first) = key.and_then(|(key, _)| opened.get_mut(&key)?.pop_front()) {
+                let opening = calls[first].details;
+                calls[position].details.absorb(&opening, true);
+                is_reported[first] = true;
+            }
+        } else {
+            // The span that opened the stream may be around the client's own.
+            let spans = [Some(call.node), places[call.node].owner]
+                .into_iter()
+                .flatten();
+            for (key, _) in spans
+                .filter_map(sibling_key)
+                .filter(|(_, is_silent)| *is_silent)
+            {
+                opened.entry(key).or_default().push_back(position);
+            }
+        }
+    }
+    let mut is_reported = is_reported.into_iter();
+    calls.retain(|_| is_reported.next() == Some(false));
+}
+
 /// Gives the last call directly under a span the finish reason that only that span states.
 pub(super) fn add_echoes(calls: &mut [Call<ModelCall>], tally: &Tally) {
     if tally.echoes.is_empty() {
@@ -197,7 +243,10 @@ impl Details for ModelCall {
             return true;
         }
         if x.has_usage() && y.has_usage() {
-            return x.tokens[..2] == y.tokens[..2];
+            // An instrumentation that sees only the end of a stream has no input count, or zero.
+            let input = |call: &Self| call.usage().input.filter(|&count| count > 0);
+            let same_input = input(x).zip(input(y)).is_none_or(|(x, y)| x == y);
+            return same_input && x.usage().output == y.usage().output;
         }
         // With no counts to compare, the spans must mostly coincide and agree on the rest.
         let model = |call: &Self| tally.names.get(call.request_model.or(call.served_model));

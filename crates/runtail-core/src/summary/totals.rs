@@ -32,6 +32,7 @@ impl Tally {
             ending,
         };
         let mut models = merge::calls(self, &places);
+        merge::join_reports(&mut models, self, &places);
         merge::add_echoes(&mut models, self);
         let whole = Share {
             agents: judge.outermost_agents(),
