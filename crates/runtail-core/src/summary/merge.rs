@@ -321,7 +321,9 @@ impl Details for ToolRun {
     fn absorb(&mut self, other: &Self, _: bool) {
         self.name = self.name.or(other.name);
         if other.is_identified && !self.is_identified {
-            (self.identity, self.same_result) = (other.identity, other.same_result);
+            self.identity = other.identity;
+            // The next request may already have spoken for this one's result.
+            self.same_result |= other.same_result;
             self.is_identified = true;
         }
     }
