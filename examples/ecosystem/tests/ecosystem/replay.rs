@@ -1,152 +1,151 @@
-//! In a replay the layer answers, and nothing is sent.
+//! In a replay the layer answers real clients, and nothing is sent.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
-
-use runtail::intercept::{Form, Interceptor, ModelRequest, Ruling};
-use runtail::{Failure, Message, Reply, Run, Termination, ToolCall, record_tool};
+use futures_util::StreamExt;
+use opentelemetry::context::FutureExt;
+use rig_agent::AgentBuilder;
+use rig_agent::tool::{Tool, ToolContext, ToolExecutionError};
+use rig_core::providers::openai::OpenAIConfig;
+use runtail::{Failure, Run, record_tool};
+use runtail_ecosystem::rig_reqwest::ReqwestMiddlewareClient;
+use runtail_ecosystem::{RigTool, TOOL};
 use runtail_providers::{Detail, Endpoint};
-use runtail_tests::{Answer, ModelServer};
+use runtail_replay::{Case, Replay};
+use runtail_tests::{Answer, ModelServer, alone};
+use serde_json::Value;
 
 use crate::layer::{calls, client};
-use crate::{Observed, looks_up};
+use crate::looks_up;
 
-/// Answers model calls from a list, and every tool call with `recorded`.
-#[derive(Clone)]
-struct Recording(Arc<Mutex<VecDeque<Result<Reply, Failure>>>>);
+const LOOKS_UP: &str = r#"
+[[run.step]]
+[[run.step.call]]
+id = "a"
+name = "look_up_order"
+arguments = '{"id":7}'
+"#;
 
-impl Interceptor for Recording {
-    fn start_run(&self, _: &str) -> Arc<dyn Interceptor> {
-        Arc::new(self.clone())
-    }
-
-    fn end_run(&self, _: &Run, _: Termination) {}
-
-    fn model(&self, _: ModelRequest<'_>) -> Ruling<Reply> {
-        Ruling::Answer(self.0.lock().unwrap().pop_front().unwrap())
-    }
-
-    fn reply_ignored(&self) {
-        panic!("a recorded reply was not served");
-    }
-
-    fn tool(&self, _: &ToolCall, _: Form) -> Ruling<String> {
-        Ruling::Answer(Ok("recorded".into()))
-    }
-
-    fn user_turn(&self, _: Form) -> Ruling<Message> {
-        unreachable!()
-    }
+/// Replays one run, which must pass. It has its own process, where no other test calls outside a run.
+fn replay(steps: &str, work: impl AsyncFnOnce(Run, &ModelServer)) {
+    alone(|| {
+        let text = format!("version = 1\n[expect]\nuses_all = true\n[[run]]\n{steps}");
+        let replay = Replay::new(&Case::read("case.toml", text.as_bytes()).unwrap());
+        let server = ModelServer::start(Vec::<Answer>::new());
+        let task = async |run| {
+            work(run, &server).await;
+            Ok::<_, Failure>(())
+        };
+        let report = replay.run(async |session| session.agent().run(task).await);
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        runtime.block_on(report).assert_passed();
+        assert_eq!(server.requests().len(), 0);
+    });
 }
 
-async fn replayed(
-    script: Vec<Result<Reply, Failure>>,
-    work: impl AsyncFnOnce(Run, &ModelServer),
-) -> runtail::RunSummary {
-    let (observed, server) = (Observed::start(), ModelServer::start(Vec::<Answer>::new()));
-    let recording = Recording(Arc::new(Mutex::new(script.into())));
-    let run = observed
-        .pipeline
-        .agent("support")
-        .intercepted_by(Arc::new(recording))
-        .start();
-    run.attach(work(run.clone(), &server)).await;
-    run.finish();
-    assert_eq!(server.requests().len(), 0);
-    observed.only_run().0
-}
-
-#[tokio::test]
-async fn a_recorded_reply_is_served_as_the_request_asks() {
-    let reply = looks_up(7, "a");
-    let run = replayed(vec![Ok(reply.clone()); 8], async |_, server| {
-        for stream in [false, true] {
-            for (path, body) in calls(stream, "a", "late") {
-                let response = client()
-                    .post(server.url(&path))
-                    .json(&body)
-                    .send()
-                    .await
-                    .unwrap();
-                assert_eq!(
-                    response.headers()["content-type"] == "text/event-stream",
-                    stream
-                );
-                let endpoint = Endpoint::recognize("POST", &path).unwrap();
-                let served =
-                    endpoint.decode_reply(200, &response.bytes().await.unwrap(), Detail::Content);
-                assert_eq!(
-                    served.into_result().unwrap().message,
-                    reply.message,
-                    "{path}"
-                );
+#[test]
+fn a_recorded_reply_is_served_as_the_request_asks() {
+    // Each request is taken back to no messages, which are then not compared.
+    let again = LOOKS_UP.replacen("]]", "]]\nedit = [{ after = 0, remove = 1 }]", 1);
+    replay(
+        &(LOOKS_UP.to_owned() + &again.repeat(7)),
+        async |_, server| {
+            for stream in [false, true] {
+                for (path, body) in calls(stream, "a", "late") {
+                    let request = client().post(server.url(&path)).json(&body);
+                    let response = request.send().await.unwrap();
+                    let is_stream = response.headers()["content-type"] == "text/event-stream";
+                    assert_eq!(is_stream, stream);
+                    let (endpoint, body) =
+                        (Endpoint::recognize("POST", &path), response.bytes().await);
+                    let served =
+                        (endpoint.unwrap()).decode_reply(200, &body.unwrap(), Detail::Content);
+                    let message = served.into_result().unwrap().message;
+                    assert_eq!(message, looks_up(7, "a").message, "{path}");
+                }
             }
-        }
-    })
-    .await;
-    assert_eq!((run.model_calls, run.input_tokens), (8, 800));
+        },
+    );
 }
 
-#[tokio::test]
-async fn a_recorded_failure_is_served_with_a_status_that_clients_treat_alike() {
+#[test]
+fn a_recorded_failure_is_served_with_a_status_that_clients_treat_alike() {
     let failures = [
         ("rate_limit_exceeded", "HTTP 429: slow down", 429),
         ("server_error", "HTTP 200: it broke in the stream", 500),
         ("503", "", 503),
         ("connect", "", 502),
-        ("replay", "nothing was recorded", 400),
+        ("refused", "by a rule of the harness", 400),
     ];
-    let script = failures.map(|(kind, message, _)| Err(Failure::new(kind, message)));
-    let run = replayed(script.into(), async |_, server| {
+    let steps = failures
+        .map(|(kind, text, _)| format!("[[run.step]]\nerror_kind = '{kind}'\nerror = '{text}'\n"));
+    replay(&steps.concat(), async |_, server| {
         let [(path, body), ..] = calls(false, "a", "late");
         for (kind, _, status) in failures {
-            let response = client()
-                .post(server.url(&path))
-                .json(&body)
-                .send()
-                .await
-                .unwrap();
+            let request = client().post(server.url(&path)).json(&body);
+            let response = request.send().await.unwrap();
             assert_eq!(response.status(), status);
             assert!(response.text().await.unwrap().contains(kind));
         }
-    })
-    .await;
-    assert!(run.steps.iter().all(|step| step.failed));
+    });
 }
 
-#[tokio::test]
-async fn a_call_under_the_users_own_guard_is_served_too() {
-    let run = replayed(vec![Ok(looks_up(7, "a"))], async |run, server| {
+#[test]
+fn a_call_under_the_users_own_guard_is_served_too() {
+    replay(LOOKS_UP, async |run, server| {
         let [(path, body), ..] = calls(true, "a", "late");
         let guard = run.chat("openai", "m").start();
         let request = client().post(server.url(&path)).json(&body).send();
-        let response =
-            opentelemetry::context::FutureExt::with_context(request, guard.context()).await;
-        assert!(
-            response
-                .unwrap()
-                .text()
-                .await
-                .unwrap()
-                .contains("look_up_order")
-        );
+        let response = request.with_context(guard.context()).await.unwrap();
+        assert!(response.text().await.unwrap().contains(TOOL));
         guard.finish(&looks_up(7, "a"));
-    })
-    .await;
-    assert_eq!(run.model_calls, 1);
+    });
 }
 
-#[tokio::test]
-async fn a_wrapped_tool_runs_outside_a_run_but_not_in_a_replay() {
-    let tool = || {
-        record_tool("refund", "{}", async {
-            Ok::<_, Failure>("live".to_owned())
-        })
-    };
-    assert_eq!(tool().await.unwrap(), "live");
-    let run = replayed(vec![], async |_, _| {
-        assert_eq!(tool().await.unwrap(), "recorded")
-    })
-    .await;
-    assert_eq!(run.tool_calls, 1);
+struct MustNotRun;
+
+impl Tool for MustNotRun {
+    const NAME: &'static str = TOOL;
+    type Args = Value;
+    type Output = String;
+    type Error = ToolExecutionError;
+
+    fn description(&self) -> String {
+        RigTool.description()
+    }
+
+    fn parameters(&self) -> Value {
+        RigTool.parameters()
+    }
+
+    async fn call(&self, _: &mut ToolContext, args: Value) -> Result<String, Self::Error> {
+        let real = async { Ok::<_, Failure>("the real tool ran".to_owned()) };
+        let result = record_tool(TOOL, &args, real).await;
+        result.map_err(ToolExecutionError::from_error)
+    }
+}
+
+fn replay_rig(streams: bool) {
+    let task = "model = 'gpt-4o-mini'\n[[run.message]]\nrole = 'user'\ntext = 'Where is order 7?'";
+    let steps = format!("{task}{LOOKS_UP}result = 'late'\n[[run.step]]\ntext = 'It is late.'");
+    replay(&steps, async |_, server| {
+        let config = OpenAIConfig::new("key").with_base_url(server.url("/v1"));
+        let openai = config.connect(ReqwestMiddlewareClient::from(client()));
+        let agent = AgentBuilder::new(openai.chat("gpt-4o-mini"));
+        let agent = agent.default_max_turns(5).tool(MustNotRun).build();
+        let prompt = agent.prompt("Where is order 7?");
+        if streams {
+            prompt.stream().for_each(async |it| drop(it.unwrap())).await;
+        } else {
+            assert_eq!(prompt.run().await.unwrap().output(), "It is late.");
+        }
+    });
+}
+
+#[test]
+fn a_rig_agent_is_replayed() {
+    replay_rig(false);
+}
+
+#[test]
+fn a_streaming_rig_agent_is_replayed() {
+    replay_rig(true);
 }
