@@ -49,8 +49,8 @@ pub(super) fn read(window: &mut Window, groups: &mut Groups) -> Result<Vec<Strin
     Ok(notes)
 }
 
-struct JsonFile<'a> {
-    window: &'a mut Window,
+struct JsonFile<'a, 'text> {
+    window: &'a mut Window<'text>,
     groups: &'a mut Groups,
     span: Vec<u8>,
     /// Whether anything so far has shown that this is a trace file.
@@ -63,8 +63,8 @@ struct JsonFile<'a> {
 
 type Step<T = ()> = Result<T, Fault>;
 
-impl<'a> JsonFile<'a> {
-    fn new(window: &'a mut Window, groups: &'a mut Groups) -> Self {
+impl<'a, 'text> JsonFile<'a, 'text> {
+    fn new(window: &'a mut Window<'text>, groups: &'a mut Groups) -> Self {
         Self {
             window,
             groups,
@@ -92,8 +92,9 @@ impl<'a> JsonFile<'a> {
         };
         let shares: Vec<_> = (0..threads).map_while(|_| next_share()).collect();
         let (len, in_view) = (in_view.len() - rest.len(), in_view.len());
-        if shares.len() < threads {
-            self.share = (2 * share).min(*SHARES.end());
+        if shares.len() < threads && share < *SHARES.end() {
+            self.share = 2 * share;
+            return self.lines_at_once();
         }
         let read: Option<Vec<Groups>> = thread::scope(|scope| {
             let (first, others) = shares.split_first()?;
@@ -355,7 +356,7 @@ impl<'a> JsonFile<'a> {
 
 /// The spans of `lines`, if those are whole requests of traces.
 fn read_lines(lines: &[u8]) -> Option<Groups> {
-    let (mut window, mut groups) = (Window::over(lines.to_vec()), Groups::default());
+    let (mut window, mut groups) = (Window::over(lines), Groups::default());
     let mut file = JsonFile::new(&mut window, &mut groups);
     while file.find_document().ok()? {
         file.document(0).ok()?;

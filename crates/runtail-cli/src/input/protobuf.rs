@@ -45,12 +45,12 @@ pub(super) fn read_length_prefixed(window: &mut Window, groups: &mut Groups) -> 
     Ok(Vec::new())
 }
 
-struct ProtobufFile<'a> {
-    window: &'a mut Window,
+struct ProtobufFile<'a, 'bytes> {
+    window: &'a mut Window<'bytes>,
     groups: &'a mut Groups,
 }
 
-impl ProtobufFile<'_> {
+impl ProtobufFile<'_, '_> {
     fn request_field(&mut self, end: u64) -> Step {
         match self.header(end)? {
             (request::RESOURCE_SPANS, len) => self.resource_spans(len),

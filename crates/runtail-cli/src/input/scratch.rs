@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 /// This much never touches the disk.
-const IN_MEMORY: usize = 16 << 20;
+const IN_MEMORY: usize = 4 << 20;
 /// From then on bytes are written this many at a time, while they are in the processor's cache.
 const WRITE: usize = 256 << 10;
 

@@ -1,13 +1,14 @@
 //! A sliding view of a stream, so that parsers of slices can read files of any size.
 
+use std::borrow::Cow;
 use std::io::{self, Cursor, ErrorKind, Read};
 
 /// How much is read at a time. It stays in the processor's cache.
 const STEP: usize = 256 << 10;
 
-pub(super) struct Window {
+pub(super) struct Window<'a> {
     source: Box<dyn Read>,
-    buffer: Vec<u8>,
+    buffer: Cow<'a, [u8]>,
     /// Where in `buffer` the unread bytes start.
     start: usize,
     /// How many bytes came before `buffer`, how many newlines they had, and where the last ended.
@@ -18,11 +19,11 @@ pub(super) struct Window {
     ended_early: bool,
 }
 
-impl Window {
+impl<'a> Window<'a> {
     pub(super) fn new(source: impl Read + 'static) -> Self {
         Self {
             source: Box::new(source),
-            buffer: Vec::new(),
+            buffer: Cow::default(),
             start: 0,
             passed: 0,
             passed_lines: 0,
@@ -33,18 +34,17 @@ impl Window {
     }
 
     /// A stream that is all in view.
-    pub(super) fn over(buffer: Vec<u8>) -> Self {
+    pub(super) fn over(bytes: &'a [u8]) -> Self {
         Self {
-            buffer,
+            buffer: bytes.into(),
             is_drained: true,
             ..Self::new(io::empty())
         }
     }
 
     /// What is left of the stream, as `decoder` turns it.
-    pub(super) fn through<R: Read + 'static>(mut self, decoder: fn(Box<dyn Read>) -> R) -> Self {
-        self.buffer.drain(..self.start);
-        let rest = Cursor::new(self.buffer).chain(self.source);
+    pub(super) fn through<R: Read + 'static>(self, decoder: fn(Box<dyn Read>) -> R) -> Self {
+        let rest = Cursor::new(self.bytes().to_vec()).chain(self.source);
         Self::new(decoder(Box::new(rest)))
     }
 
@@ -60,7 +60,7 @@ impl Window {
             self.slide();
             let wanted = missing.max(STEP);
             let mut source = self.source.by_ref().take(wanted as u64);
-            match source.read_to_end(&mut self.buffer) {
+            match source.read_to_end(self.buffer.to_mut()) {
                 Ok(got) => self.is_drained = got < wanted,
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     (self.is_drained, self.ended_early) = (true, true);
@@ -109,7 +109,7 @@ impl Window {
     fn slide(&mut self) {
         (self.passed_lines, self.line_start) = self.lines_before(self.start);
         self.passed += self.start as u64;
-        self.buffer.drain(..self.start);
+        self.buffer.to_mut().drain(..self.start);
         self.start = 0;
     }
 }
