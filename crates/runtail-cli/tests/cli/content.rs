@@ -96,7 +96,9 @@ fn the_captures_give_messages_without_tools_and_tools_without_messages() {
             &name,
             &format!("{KEEP_ALL}[content]\nmessages = 'full'"),
         );
-        assert_eq!(found(&messages, &[SAID]), SAID, "{name}");
+        // The plain client has no subagent, whose words come last.
+        let said = &SAID[..SAID.len() - usize::from(name == "otel-openai-v2")];
+        assert_eq!(found(&messages, &[SAID]), said, "{name}");
         assert_eq!(found(&messages, &[TOOLS]), [""; 0], "{name}");
         let tools = sampled(
             &sandbox,
