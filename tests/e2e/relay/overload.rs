@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use runtail_tests::foreign::{Shape, Span, agent, chat, plain, request, run};
-use runtail_tests::{Encoding, Reply, Sink};
+use runtail_tests::{Encoding, Relay, Reply, Sink};
 use tonic::Code;
 
 use super::{FOR_CAUSE, assert_exactly, ids, reasons, relay_to, wait_for};
@@ -97,6 +97,25 @@ fn a_journal_full_of_open_runs_lets_the_oldest_through_and_takes_spans_again() {
     relay.stop();
     assert_exactly(&sink.spans(), &runs.concat());
     assert!(reasons(&sink.spans(), &runs[0][0]).contains(&"overload"));
+}
+
+#[test]
+fn a_burst_of_finished_runs_is_judged_early_and_not_let_through() {
+    let sink = Sink::start();
+    let settings = format!("{FOR_CAUSE}[limits]\nmemory = '1 MiB'");
+    let mut relay = Relay::to(&sink.url(), &settings)
+        .option("--grace", "1h")
+        .start();
+    let sender = relay.sender(Encoding::Grpc);
+    let runs: Vec<_> = (0..1500)
+        .map(|index| run(agent("a").failing_if(index % 100 == 0), 2))
+        .collect();
+    runs.chunks(20)
+        .for_each(|batch| sender.insist(&batch.concat()));
+    wait_for(&sink, &runs[0]);
+    relay.stop();
+    let failed: Vec<_> = runs.iter().step_by(100).flatten().cloned().collect();
+    assert_exactly(&sink.spans(), &failed);
 }
 
 #[test]

@@ -22,12 +22,28 @@ const DETAIL: u32 = 2;
 
 /// How long past the grace a full journal is given to empty by itself.
 const STALL_PATIENCE: u64 = 5 * SECOND;
+const SPARE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Custody {
     /// No trace is judged while some of its spans may still be in a dead process's journal.
     pub(super) is_resuming: bool,
     pub(super) stalled_since: Option<u64>,
+    /// The undecided runs with spans in the round that the journal is writing.
+    pub(super) being_written: Vec<TraceId>,
+    /// Buffers that spilled records were in, and their size in all.
+    buffers: Vec<Vec<u8>>,
+    buffer_bytes: usize,
+}
+
+impl Custody {
+    /// An empty buffer, if there is one to spare.
+    #[inline]
+    pub(super) fn lend_buffer(&mut self) -> Option<Vec<u8>> {
+        let buffer = self.buffers.pop()?;
+        self.buffer_bytes -= buffer.capacity();
+        Some(buffer)
+    }
 }
 
 impl Sampler {
@@ -101,13 +117,60 @@ impl Sampler {
         });
     }
 
+    /// Most runs are dropped, so their spans are let go of as soon as they are on disk.
+    pub(super) fn spill_written(&mut self) {
+        while let Some(trace_id) = self.custody.being_written.pop() {
+            let Some(trace) = self.traces.get_mut(&trace_id) else {
+                continue;
+            };
+            let Some(mut buffer) = trace.spill(&self.feed, &mut self.held_bytes) else {
+                continue;
+            };
+            let custody = &mut self.custody;
+            if custody.buffer_bytes + buffer.capacity() <= SPARE_BYTES.min(self.config.memory / 32)
+            {
+                buffer.clear();
+                custody.buffer_bytes += buffer.capacity();
+                custody.buffers.push(buffer);
+            }
+            if trace.is_too_large() {
+                self.update(trace_id, Self::export_unjudged);
+            }
+        }
+    }
+
     /// Refusing spans would not help against too many open traces, since only new spans end them.
+    /// Runs that look over lose the rest of their grace, and then the oldest go unjudged.
     pub(super) fn bound_open_traces(&mut self) {
         let traces = self.traces.values();
         let records: usize = traces.map(|trace| trace.lot.records.capacity()).sum();
-        let (passing, limit) = (records + self.feed.footprint(), self.config.memory);
-        if self.footprint() - self.outgoing.bytes() - passing > limit - limit / 4 {
-            self.forget_oldest_traces(passing + limit - limit / 3);
+        let lasting = |sampler: &Self| {
+            let passing = sampler.outgoing.bytes() + sampler.feed.footprint() + records;
+            sampler.footprint().saturating_sub(passing)
+        };
+        let limit = self.config.memory;
+        if !self.custody.is_resuming {
+            let ended = self
+                .traces
+                .values()
+                .filter(|trace| trace.is_run && trace.root_ended);
+            let mut ended: Vec<_> = ended
+                .map(|trace| (trace.last_seen, trace.serial, trace.id))
+                .collect();
+            ended.sort_unstable_by_key(|&(last_seen, serial, _)| (last_seen, serial));
+            for (_, _, trace_id) in ended {
+                if lasting(self) <= limit / 2 {
+                    break;
+                }
+                if self.update(trace_id, |sampler, trace| sampler.has_gone_quiet(trace, 0))
+                    == Some(true)
+                {
+                    self.handle_trace_end(trace_id);
+                }
+            }
+        }
+        if lasting(self) > limit - limit / 4 {
+            self.forget_oldest_traces(self.feed.footprint() + records + limit - limit / 3);
         }
     }
 

@@ -208,6 +208,9 @@ impl Sampler {
                 trace.awaits_journal = false;
                 self.feed.put_spans(trace);
                 self.feed.note_open_spans(trace, &self.config.mapping);
+                if self.feed.takes_all && trace.is_run && trace.streaming().is_none() {
+                    self.custody.being_written.push(trace_id);
+                }
             }
         }
         let feed = &mut self.feed;
@@ -230,6 +233,7 @@ impl Sampler {
         let feed = &mut self.feed;
         (feed.stalled, feed.in_flight, feed.unwritten_round) = (false, 0, feed.round);
         self.custody.stalled_since = None;
+        self.spill_written();
         self.spill_if_short_of_memory();
     }
 

@@ -226,6 +226,9 @@ impl Sampler {
                 .for_each(|extras| extras.unscrubbed = Vec::new());
             self.spares.equip(trace);
         }
+        if trace.lot.records.capacity() == 0 && trace.is_run {
+            trace.lot.records = self.custody.lend_buffer().unwrap_or_default();
+        }
         trace.sampled |= head.flags & FLAG_SAMPLED != 0;
         trace.has_unsampled |= head.flags & FLAG_SAMPLED == 0;
         trace.last_seen = self.now;

@@ -6,6 +6,7 @@
 use opentelemetry::{SpanId, TraceId};
 use runtail_mapping::Mapping;
 
+use super::feed::Feed;
 use super::trace::{Fate, Trace};
 use super::{Loss, Sampler};
 use crate::content::without_content;
@@ -66,17 +67,8 @@ impl Sampler {
     fn spill(&mut self) {
         let mut too_large = Vec::new();
         for trace in self.traces.values_mut() {
-            let lot = &mut trace.lot;
-            if lot.journaled > 0 && self.feed.has_written(lot) {
-                lot.records = lot.records[lot.journaled..].to_vec();
-                lot.spilled += std::mem::take(&mut lot.journaled);
-                lot.spilled_entries = lot.entries;
-                if lot.spilled > LARGEST_SPILLED_RUN {
-                    too_large.push(trace.id);
-                }
-                let bytes = trace.footprint();
-                self.held_bytes =
-                    self.held_bytes + bytes - std::mem::replace(&mut trace.counted_bytes, bytes);
+            if trace.spill(&self.feed, &mut self.held_bytes).is_some() && trace.is_too_large() {
+                too_large.push(trace.id);
             }
         }
         for trace_id in too_large {
@@ -196,6 +188,27 @@ impl Sampler {
                 );
             }
         }
+    }
+}
+
+impl Trace {
+    /// Lets go of the records that the journal has on disk, and gives the buffer that they were in.
+    pub(super) fn spill(&mut self, feed: &Feed, held_bytes: &mut usize) -> Option<Vec<u8>> {
+        let lot = &mut self.lot;
+        if lot.journaled == 0 || !feed.has_written(lot) {
+            return None;
+        }
+        let rest = lot.records[lot.journaled..].to_vec();
+        let buffer = std::mem::replace(&mut lot.records, rest);
+        lot.spilled += std::mem::take(&mut lot.journaled);
+        lot.spilled_entries = lot.entries;
+        let bytes = self.footprint();
+        *held_bytes = *held_bytes + bytes - std::mem::replace(&mut self.counted_bytes, bytes);
+        Some(buffer)
+    }
+
+    pub(super) fn is_too_large(&self) -> bool {
+        self.lot.spilled > LARGEST_SPILLED_RUN
     }
 }
 

@@ -12,6 +12,8 @@ use crate::summary::{Closure, SpanHead};
 const WAIT_FOR_PARENT: u64 = 60 * SECOND;
 /// How long spans that could stream wait for a verdict that seems near.
 const WAIT_FOR_VERDICT: u64 = 60 * SECOND;
+/// A run older than this is checked even while its verdict seems near, in case it never goes quiet.
+const YOUNG: u64 = 8 * SECOND;
 /// So many of a run's last spans are recognised if they come again.
 const REMEMBERED_SPANS: usize = 4096;
 
@@ -64,6 +66,11 @@ impl Sampler {
         matches!(self.config.source, Source::Receiver { grace } if self.now - trace.last_seen < nanos(grace))
             && trace.root_ended
             && self.now - trace.lot.since.max(streaming_since) < WAIT_FOR_VERDICT
+    }
+
+    /// Whether a young run is only waiting out its grace, so that trying the rules early would be wasted.
+    pub(super) fn is_about_to_be_judged(&self, trace: &Trace) -> bool {
+        self.verdict_is_near(trace) && self.now - trace.first_seen < YOUNG
     }
 
     /// Whether a span has been judged or passed on already.

@@ -133,7 +133,8 @@ impl Sampler {
         } else {
             spans as u64 * (SECOND / 1000)
         };
-        if trace.streaming().is_none() && (pressing || self.now - checked_at >= pause) {
+        let is_due = self.now - checked_at >= pause && !self.is_about_to_be_judged(trace);
+        if trace.streaming().is_none() && (pressing || is_due) {
             trace.checked = (self.now, spans as u32);
             self.start_streaming_if_certain(trace);
         }

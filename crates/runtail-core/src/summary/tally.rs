@@ -302,11 +302,7 @@ impl Tally {
     /// Adds a span, whose name stands in for the agent's if it is a root. Gives nothing for a span seen before.
     pub fn add(&mut self, span: &Reading<'_>, name: &str) -> Option<RepeatStamps> {
         let Reading { head, facts, .. } = *span;
-        if self
-            .seen
-            .as_mut()
-            .is_some_and(|seen| !seen.insert(head.span_id))
-        {
+        if self.has_seen(head.span_id) {
             return None;
         }
         let mut stamps = RepeatStamps::default();
@@ -348,6 +344,22 @@ impl Tally {
             termination: facts.termination,
         });
         Some(stamps)
+    }
+
+    /// Takes note of a span, and says whether it had come before. A few spans need no table.
+    #[inline]
+    fn has_seen(&mut self, span_id: SpanId) -> bool {
+        const SEARCHED: usize = 32;
+        let Some(seen) = &mut self.seen else {
+            return false;
+        };
+        if self.nodes.len() < SEARCHED {
+            return self.nodes.iter().any(|node| node.id == span_id);
+        }
+        if seen.is_empty() {
+            seen.extend(self.nodes.iter().map(|node| node.id));
+        }
+        !seen.insert(span_id)
     }
 
     fn add_model_call(&mut self, span: &Reading<'_>) -> Option<Index> {
