@@ -23,7 +23,7 @@ const IDLE: Duration = Duration::from_mins(2);
 /// How long requests in progress have to finish at a stop.
 const LAST_REQUESTS: Duration = Duration::from_secs(3);
 const MAX_STREAMS: u32 = 64;
-const WINDOW: u32 = 4 << 20;
+const WINDOW: u32 = 1 << 20;
 const MAX_FRAME: u32 = 256 << 10;
 
 pub(super) struct Connections {
