@@ -1,7 +1,7 @@
 //! Which of the model's replies are recorded, and what a replay reports.
 
 use runtail::{Agent, Failure, Message, ToolCall, ToolDefinition, Toolset};
-use runtail_replay::{FindingKind, Replay};
+use runtail_replay::{FindingKind, OnMiss, Replay};
 
 use super::harness::{Harness, REFUND, World, asks, refund, refund_replies, says};
 use super::{Project, assert_faultless, fails_at};
@@ -58,6 +58,26 @@ fn live_it_calls_the_model_alone_whatever_the_prompt() {
     assert_eq!(world.called(), ["model"; 3]);
     assert_eq!((&*report.answer, report.is_as_recorded), ("Done.", false));
     assert_eq!(report.totals.cost_usd, case.totals().cost_usd);
+}
+
+#[test]
+fn a_change_that_never_reaches_the_real_model_does_not_pass() {
+    let replay = Replay::new(&Project::new().freeze(refund)).live_from(4);
+    let report = Harness::asked("Give 7 back.").replay(&replay);
+    fails_at(&report, FindingKind::Differs, 1);
+    let report = Harness::asked(REFUND).replay(&replay);
+    report.assert_passed();
+    assert_eq!(report.findings[0].kind, FindingKind::NeverLive);
+}
+
+#[test]
+fn each_repeat_with_no_recording_has_its_own_number() {
+    let replay = Replay::new(&Project::new().freeze(refund)).live();
+    let [find, ..] = refund_replies();
+    let world = World::new([find.clone(), find.clone(), find, says("Done.")], &[]);
+    let report = Harness::asked(REFUND).replay_in(&world, &replay.on_miss(OnMiss::ToolError));
+    let said = report.to_string();
+    assert!(said.contains("step 3: this is call 3 of find"), "{said}");
 }
 
 #[test]

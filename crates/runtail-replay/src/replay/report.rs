@@ -65,6 +65,8 @@ pub enum FindingKind {
     Unreplayable,
     /// The real model was called too often.
     StepLimit,
+    /// The run ended before its first live step, so it was judged as an offline replay.
+    NeverLive,
     /// The agent's code panicked.
     Panic,
     /// The agent's code returned an error.
@@ -84,6 +86,8 @@ pub(super) struct Played {
     pub(super) bindings: Bindings,
     pub(super) trace_id: Option<TraceId>,
     pub(super) has_new_calls: bool,
+    /// Whether the real model was called.
+    pub(super) went_live: bool,
     pub(super) was_stopped: bool,
     pub(super) ending: Ending,
 }
@@ -97,7 +101,12 @@ impl Report {
             mut bindings,
             ..
         } = played;
-        let (case, is_live) = (&replay.case.0, replay.live_from.is_some());
+        let (case, is_live) = (&replay.case.0, played.went_live);
+        // A changed request is excused only if the real model then had its say.
+        let differences = findings
+            .iter_mut()
+            .filter(|it| it.kind == FindingKind::Differs);
+        differences.for_each(|it| it.fails = !is_live);
         let mut add = |kind, fails, message| {
             findings.push(Finding {
                 kind,
@@ -141,6 +150,11 @@ impl Report {
                     true,
                     format!("the agent panicked: {}", without_secrets(text)),
                 ),
+            }
+            if let Some(step) = replay.live_from.filter(|_| !is_live) {
+                let why =
+                    format!("the run ended before step {step}, so the real model was never called");
+                add(FindingKind::NeverLive, false, why);
             }
             if runs.is_empty() {
                 add(FindingKind::Unreplayable, true, "no run was started, so nothing was replayed; give the agent's code `session.agent()`".into());

@@ -122,6 +122,7 @@ impl Stage {
                 bindings: state.bindings.clone(),
                 trace_id: state.trace_id,
                 has_new_calls: state.has_new_calls,
+                went_live: state.live_steps > 0,
                 was_stopped,
                 ending,
             },
@@ -226,12 +227,7 @@ impl Interceptor for Stage {
         // Every later request would repeat the first difference.
         if !is_same && !std::mem::replace(&mut state.has_differed, true) {
             let how = difference::of_requests(&step, &request, &mut state.bindings);
-            state.note(
-                at,
-                FindingKind::Differs,
-                how,
-                state.replay.live_from.is_none(),
-            );
+            state.note(at, FindingKind::Differs, how, true);
         }
         let mut result = step.result.clone();
         if let Ok(reply) = &mut result {

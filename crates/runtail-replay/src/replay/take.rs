@@ -9,7 +9,7 @@ use super::Replay;
 use super::unused::{Key, Unused};
 use crate::matching::Bindings;
 use crate::recording::{Event, Recording, Step, ToolRun, Turn};
-use crate::{difference, json};
+use crate::{difference, json, totals};
 
 /// How far ahead a run that has left its recording looks for a request. Each would else try every step.
 const LOOK_AHEAD: usize = 16;
@@ -127,7 +127,12 @@ impl Take {
             .filter(|it| is_call(it, call, replay, bindings))
             .count();
         if times > 0 {
-            let nth = times + 1;
+            let (made, identity) = (
+                self.log.iter().filter_map(Event::tool),
+                totals::identity(call),
+            );
+            let made = made.filter(|it| totals::identity(&it.call) == identity);
+            let nth = made.count().max(times) + 1;
             return format!(
                 "this is call {nth} of {name} with these arguments, and the recording has {times}"
             );
