@@ -22,6 +22,7 @@ const TOTALS: &[Figure] = &[
     ("runtail.health.spans.exported", "{span}", "Spans that the destination accepted.", |s| s.total.spans_exported),
     ("runtail.health.spans.dropped", "{span}", "Spans that were sampled out.", |s| s.total.spans_dropped),
     ("runtail.health.spans.shortened", "{span}", "Spans that were shortened to fit the receiver.", |s| s.total.spans_shortened),
+    ("runtail.health.spans.not_stored", "{span}", "Spans whose content could not be written to the content store.", |s| s.total.spans_not_stored),
     ("runtail.health.spans.late", "{span}", "Spans that came after their run's verdict.", |s| s.total.spans_late),
     ("runtail.health.spans.duplicate", "{span}", "Spans that came a second time.", |s| s.total.spans_duplicate),
     ("runtail.health.journal.damage", "{stretch}", "Damaged stretches found in the journal.", |s| s.total.journal_damage),
