@@ -306,3 +306,17 @@ fn calls_whose_arguments_are_hidden_are_no_repeats() {
     assert_eq!(repeats(""), (2, 0));
     assert_eq!(repeats(r#","arguments":"__REDACTED__""#), (2, 0));
 }
+
+#[test]
+fn a_graph_node_that_returns_a_command_tells_of_a_cut_reply() {
+    let output = r#"{"outputs":[{"update":{"messages":[{"kwargs":{"response_metadata":{"incomplete_details":{"reason":"max_output_tokens"}}}}]}}]}"#;
+    let node = Span::new("model")
+        .with("traceloop.span.kind", "task")
+        .with("traceloop.entity.output", output);
+    for node in [node.stripped(), node] {
+        let trace = Trace::under(agent())
+            .add(node, 2, 1, 1..9)
+            .add(chat().using(5), 3, 2, 2..8);
+        assert!(trace.summary().truncated);
+    }
+}

@@ -174,3 +174,27 @@ fn each_message_is_redacted_once_however_often_it_is_passed() {
     assert_eq!(steps(&pipeline.finish()).len(), 40);
     assert_eq!(searches.lock().values().collect::<Vec<_>>(), [&1; 40]);
 }
+
+#[test]
+fn a_tool_call_that_an_instrumentation_wrote_as_text_follows_the_level_of_tools() {
+    use opentelemetry::KeyValue;
+    use opentelemetry::trace::{Span, Tracer, TracerProvider};
+
+    let pipeline = Pipeline::builder()
+        .configure(|settings| settings.content.messages = Full)
+        .start();
+    let parts = [
+        r#"{"answer":"canary-said"}"#,
+        r#"{"type":"tool_use","input":"canary-tool"}"#,
+    ]
+    .map(|text| serde_json::json!({ "type": "text", "content": text }));
+    let reply = serde_json::json!([{ "role": "assistant", "parts": parts }]);
+    let mut span = pipeline.provider.tracer("framework").start("chat");
+    span.set_attributes([
+        KeyValue::new("gen_ai.operation.name", "chat"),
+        KeyValue::new("gen_ai.output.messages", reply.to_string()),
+    ]);
+    span.end();
+    let text = exported(&pipeline.finish());
+    assert!(text.contains(SAID) && !text.contains(TOOL));
+}

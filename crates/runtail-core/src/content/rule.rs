@@ -281,16 +281,34 @@ impl ContentRule {
         Some(out)
     }
 
-    /// An agent's input or output of no known shape is read as one text, and may have tool calls in it.
+    /// JSON of no known shape is read as text, and may have tool calls or results in it: any on an
+    /// agent's span, and elsewhere that which names them.
     fn foreign_message(&self, message: &Message, role: SpanRole) -> Message {
-        let text = message.text();
-        if role == SpanRole::Agent && text.trim_start().starts_with(['{', '[']) {
-            let text = self
-                .changed(self.mixed(), &text)
-                .unwrap_or_else(|| text.into());
-            return Message::new(message.role(), vec![Part::text(text)]);
-        }
-        self.message(message)
+        const TOOL_WORDS: [&str; 11] = [
+            "tool_use",
+            "tool_call",
+            "tool_result",
+            "tool-call",
+            "tool-result",
+            "toolUse",
+            "toolResult",
+            "function_call",
+            "function_response",
+            "functionCall",
+            "functionResponse",
+        ];
+        let may_hold_tools = |text: &str| {
+            text.trim_start().starts_with(['{', '['])
+                && (role == SpanRole::Agent || TOOL_WORDS.iter().any(|word| text.contains(word)))
+        };
+        let message = self.message(message);
+        let parts = message.parts().iter().map(|part| match part {
+            Part::Text { text } if may_hold_tools(text) => self
+                .changed(self.mixed(), text)
+                .map_or_else(|| part.clone(), Part::text),
+            _ => part.clone(),
+        });
+        message.with_parts(parts.collect())
     }
 
     fn tool_definitions(&self, mut tools: Vec<ToolDefinition>) -> Vec<ToolDefinition> {

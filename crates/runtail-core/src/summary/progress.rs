@@ -62,11 +62,13 @@ impl Progress {
         let tokens =
             |call: &ModelCall| call.usage().input.unwrap_or(0) + call.usage().output.unwrap_or(0);
         self.steps += u64::from(counted.is_none());
-        if counted.is_none_or(|counted| tokens(&counted) == 0) {
-            self.tokens += tokens(&call.details);
+        let cost = |call: &ModelCall| call.cost.usd().unwrap_or(0.0);
+        let lacks_input = counted.is_none_or(|counted| counted.usage().input.unwrap_or(0) == 0);
+        if lacks_input {
+            self.tokens += tokens(&call.details).saturating_sub(counted.as_ref().map_or(0, tokens));
         }
-        if counted.is_none_or(|counted| counted.cost.usd().is_none()) {
-            self.cost_usd += call.details.cost.usd().unwrap_or(0.0);
+        if lacks_input || counted.is_some_and(|counted| counted.cost.usd().is_none()) {
+            self.cost_usd += (cost(&call.details) - counted.as_ref().map_or(0.0, cost)).max(0.0);
         }
         if let Some(counted) = &counted {
             call.details.absorb(counted, true);
