@@ -57,6 +57,7 @@ mod plain {
                 })
         }
 
+        #[expect(clippy::manual_async_fn, reason = "the future must not borrow `self`")]
         fn send_multipart<U: From<Bytes> + Send + 'static>(
             &self,
             request: Request<MultipartForm>,

@@ -34,6 +34,10 @@ pub(super) struct Outgoing<'a> {
 }
 
 /// What to do with a request.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is taken apart at once, and a box would cost every call"
+)]
 pub(super) enum Plan {
     Pass,
     Record(Call),
