@@ -174,6 +174,23 @@ fn foreign_calls_count_once_however_many_spans_describe_them() {
 }
 
 #[test]
+fn a_call_counts_in_full_if_the_first_of_its_spans_saw_no_input() {
+    let (pipeline, heard) = watching(Alarms::default().tokens_over(500));
+    let agent = foreign(&pipeline, "framework", &Context::new(), "invoke_agent");
+    let spans = [("client", 0), ("framework", 1000)].map(|(scope, input)| {
+        let call = foreign(&pipeline, scope, &agent, "chat");
+        call.span().set_attributes([
+            KeyValue::new("gen_ai.usage.input_tokens", input),
+            KeyValue::new("gen_ai.usage.output_tokens", 20),
+        ]);
+        call
+    });
+    drop(spans);
+    let heard = heard.lock();
+    assert_eq!((heard[0].steps, heard[0].tokens), (1, 1020));
+}
+
+#[test]
 fn foreign_invocations_of_one_request_start_afresh() {
     let (pipeline, heard) = watching(Alarms::default().steps_over(2));
     pipeline.tracer().in_span("batch", |batch| {

@@ -118,6 +118,7 @@ fn health_metrics_are_the_figures_of_stats() {
             stats.total.total_lost(),
             2,
         ),
+        ("spans.not_stored", &[], stats.total.spans_not_stored, 0),
         ("spans.waiting", &[], stats.spans_waiting, 0),
         ("export.failures", &[], stats.total.export_failures, 1),
     ] {
