@@ -44,7 +44,8 @@ fn repeating(times: usize) -> impl Fn(&Run) {
 
 #[test]
 fn each_entry_of_the_always_list_keeps_its_runs() {
-    let cases: [(&str, &dyn Fn(&Run)); 7] = [
+    type Work<'a> = &'a dyn Fn(&Run);
+    let cases: [(&str, Work<'_>); 7] = [
         ("unresolved", &|run| run.set_resolved(false)),
         ("aborted", &|run| run.set_termination(Termination::Aborted)),
         ("incomplete", &|run| {
