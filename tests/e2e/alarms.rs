@@ -208,7 +208,7 @@ fn a_hook_may_call_runtail_and_may_panic() {
     let handle = Arc::new(OnceLock::<Handle>::new());
     let in_hook = Arc::clone(&handle);
     let (pipeline, heard) = watching(Alarms::default().steps_over(0).on_alarm(move |alarm| {
-        let _ = in_hook.get().unwrap().flag(alarm.trace_id, "over budget");
+        drop(in_hook.get().unwrap().flag(alarm.trace_id, "over budget"));
         panic!("a hook's own bug");
     }));
     handle.set(pipeline.runtail.handle()).unwrap();

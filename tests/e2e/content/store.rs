@@ -132,10 +132,11 @@ fn each_message_and_result_is_written_once_by_any_number_of_writers() {
             );
         });
         let spans = deliver(pipeline);
-        steps(&spans)
-            .into_iter()
-            .map(|span| content_of(span, Some(&StoreReader::new(dir.path(), None))))
-            .count()
+        let (steps, reader) = (steps(&spans), StoreReader::new(dir.path(), None));
+        for span in &steps {
+            content_of(span, Some(&reader));
+        }
+        steps.len()
     };
     std::thread::scope(|scope| {
         for writer in [(); 4].map(|()| scope.spawn(work)) {
