@@ -115,12 +115,13 @@ impl Source {
         matches!((own, Handle::from_path(path)), (Ok(own), Ok(other)) if own == other)
     }
 
-    /// Passes the file's spans to `groups`, and returns what the user should be warned of.
+    /// Passes the file's spans to `groups`, and to `notes` what the user should be warned of.
     pub(super) fn decode(
         &self,
         progress: &ProgressBar,
         groups: &mut Groups,
-    ) -> Result<Vec<String>, Fault> {
+        notes: &mut Vec<String>,
+    ) -> Result<(), Fault> {
         let mut window = match is_stdin(&self.path) {
             true => Window::new(progress.wrap_read(io::stdin())),
             false => Window::new(progress.wrap_read(File::open(&self.path)?)),
@@ -131,15 +132,15 @@ impl Source {
         if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = window.at_least(HEAD)? {
             window = window.through(DecodeReaderBytes::new);
         }
-        let notes = decode(&mut window, groups)?;
+        decode(&mut window, groups, notes)?;
         match window.ended_early() {
             true => Err(Fault::CutOff("the gzip stream is cut off".into())),
-            false => Ok(notes),
+            false => Ok(()),
         }
     }
 }
 
-fn decode(window: &mut Window, groups: &mut Groups) -> Result<Vec<String>, Fault> {
+fn decode(window: &mut Window, groups: &mut Groups, notes: &mut Vec<String>) -> Result<(), Fault> {
     let head = window.at_least(HEAD)?;
     let head = &head[..head.len().min(HEAD)];
     let starts = |bytes: &[u8]| head.starts_with(bytes);
@@ -157,6 +158,6 @@ fn decode(window: &mut Window, groups: &mut Groups) -> Result<Vec<String>, Fault
         _ if head.get(257..262) == Some(b"ustar") => Err(Fault::OtherKind(
             "it is a tar archive; unpack it first".into(),
         )),
-        _ => json::read(window, groups),
+        _ => json::read(window, groups, notes),
     }
 }

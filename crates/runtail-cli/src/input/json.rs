@@ -17,20 +17,25 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const MAX_WRAPPERS: usize = 8;
 /// How many bytes of lines a thread takes at a time. It grows to the second where lines are long.
 const SHARES: RangeInclusive<usize> = 1 << 20..=4 << 20;
+/// How every line of OTLP JSON Lines starts.
+const LINE_START: &[u8] = br#"{"resource"#;
+/// How far ahead the end of a line is looked for.
+const MAX_TORN_LINE: usize = 32 << 20;
+/// How many of a file's torn lines get a warning of their own.
+const MAX_TORN_NOTES: usize = 5;
 const EXPECTED: &str =
     "OTLP (`resourceSpans`), or a download from Jaeger (`data`) or Tempo (`batches`)";
 
-/// Reads a file to its end, and returns what the user should be warned of.
-pub(super) fn read(window: &mut Window, groups: &mut Groups) -> Result<Vec<String>, Fault> {
+/// Reads a file to its end, and adds to `notes` what the user should be warned of.
+pub(super) fn read(window: &mut Window, groups: &mut Groups, notes: &mut Vec<String>) -> Step {
     let mut file = JsonFile::new(window, groups);
     let mut is_empty = true;
     while file.find_document()? {
-        if !file.lines_at_once()? {
+        if !file.lines_at_once()? && !file.skip_torn_line(notes)? {
             file.document(0)?;
         }
         is_empty = false;
     }
-    let mut notes = Vec::new();
     match file.other_signals {
         _ if is_empty => return Err(Fault::CutOff("the file is empty".into())),
         0 => {}
@@ -39,6 +44,7 @@ pub(super) fn read(window: &mut Window, groups: &mut Groups) -> Result<Vec<Strin
                 "it holds OTLP metrics or logs, not traces".into(),
             ));
         }
+        1 => notes.push("left out a request of metrics or logs".into()),
         count => notes.push(format!("left out {count} requests of metrics or logs")),
     }
     if mem::take(&mut groups.had_late_resource) {
@@ -46,7 +52,7 @@ pub(super) fn read(window: &mut Window, groups: &mut Groups) -> Result<Vec<Strin
             "a `resource` comes megabytes after its first spans, which were read without it".into(),
         );
     }
-    Ok(notes)
+    Ok(())
 }
 
 struct JsonFile<'a, 'text> {
@@ -115,6 +121,47 @@ impl<'a, 'text> JsonFile<'a, 'text> {
         Ok(true)
     }
 
+    /// Steps over a request that stops short where the next line starts another, as a writer leaves it
+    /// when it is killed and started again. Reading on would take that line for part of this one.
+    fn skip_torn_line(&mut self, notes: &mut Vec<String>) -> Step<bool> {
+        let head = self.window.at_least(LINE_START.len())?;
+        let mut pairs = head
+            .iter()
+            .take_while(|byte| !is_padding(byte))
+            .zip(LINE_START);
+        if !pairs.all(|(byte, expected)| byte == expected) {
+            return Ok(false);
+        }
+        let len = loop {
+            let in_view = self.window.bytes().len();
+            match memchr::memchr(b'\n', self.window.bytes()) {
+                Some(end) => break end + 1,
+                None if self.window.is_drained() || in_view >= MAX_TORN_LINE => return Ok(false),
+                None => self.window.at_least(MAX_TORN_LINE.min(2 * in_view))?,
+            };
+        };
+        let (line, next) = self.window.at_least(len + LINE_START.len())?.split_at(len);
+        let padding = line
+            .iter()
+            .rev()
+            .take_while(|byte| is_padding(byte))
+            .count();
+        let is_torn = next.starts_with(LINE_START)
+            && Reader::new(&line[..len - padding])
+                .skip()
+                .is_err_and(|error| error.is_cut_off());
+        if is_torn {
+            if notes.len() < MAX_TORN_NOTES {
+                let (line, _) = self.window.line_and_column(0);
+                notes.push(format!("line {line} is cut off, and was left out"));
+            } else if notes.len() == MAX_TORN_NOTES {
+                notes.push("more lines are cut off, and were left out".into());
+            }
+            self.window.advance(len);
+        }
+        Ok(is_torn)
+    }
+
     /// Steps over what may lie between documents, and says whether another follows.
     fn find_document(&mut self) -> Step<bool> {
         loop {
@@ -145,7 +192,12 @@ impl<'a, 'text> JsonFile<'a, 'text> {
                 self.object(wrappers)?;
                 self.groups.end_request()
             }
-            _ => Err(self.fault(0, &format!("expected a JSON object that is {EXPECTED}"))),
+            _ => Err(self
+                .cut_off_at(0)
+                .filter(|_| self.has_traces)
+                .unwrap_or_else(|| {
+                    self.fault(0, &format!("expected a JSON object that is {EXPECTED}"))
+                })),
         }
     }
 
@@ -332,15 +384,17 @@ impl<'a, 'text> JsonFile<'a, 'text> {
     }
 
     fn json_fault(&self, error: &JsonError) -> Fault {
-        // An editor may have added a newline, and a crash may have left zeros.
-        let is_padding = |&byte: &u8| byte == 0 || byte.is_ascii_whitespace();
-        let rest = &self.window.bytes()[error.offset()..];
-        if !(self.window.is_drained() && rest.iter().all(is_padding)) {
-            return self.fault(error.offset(), error.cause());
-        }
-        let text = self.window.bytes()[..error.offset()].trim_ascii_end();
-        let (line, _) = self.window.line_and_column(text.len());
-        Fault::CutOff(format!("line {line} is cut off"))
+        self.cut_off_at(error.offset())
+            .unwrap_or_else(|| self.fault(error.offset(), error.cause()))
+    }
+
+    /// The fault of a file that ends at the byte that is `ahead` of those read, if it does.
+    fn cut_off_at(&self, ahead: usize) -> Option<Fault> {
+        let (text, rest) = self.window.bytes().split_at(ahead);
+        (self.window.is_drained() && rest.iter().all(is_padding)).then(|| {
+            let (line, _) = self.window.line_and_column(text.trim_ascii_end().len());
+            Fault::CutOff(format!("line {line} is cut off"))
+        })
     }
 
     /// A fault at the byte that is `ahead` of those read.
@@ -352,6 +406,11 @@ impl<'a, 'text> JsonFile<'a, 'text> {
             false => Fault::OtherKind(message),
         }
     }
+}
+
+/// An editor may have added a newline, and a crash may have left zeros.
+fn is_padding(byte: &u8) -> bool {
+    *byte == 0 || byte.is_ascii_whitespace()
 }
 
 /// The spans of `lines`, if those are whole requests of traces.

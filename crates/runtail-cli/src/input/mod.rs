@@ -116,13 +116,15 @@ fn decode_all(sources: &[Source], mut groups: Groups) -> Result<()> {
     for source in sources {
         let name = files::name(&source.path);
         let before = groups.sent();
-        let outcome = source.decode(&progress, &mut groups);
+        let mut notes = Vec::new();
+        let outcome = source.decode(&progress, &mut groups, &mut notes);
+        for note in notes {
+            terminal::warn(format_args!("{name}: {note}"));
+        }
         groups.discard_request();
         let has_others = sources.len() > 1 || groups.sent() > before;
         match outcome {
-            Ok(notes) => notes
-                .iter()
-                .for_each(|note| terminal::warn(format_args!("{name}: {note}"))),
+            Ok(()) => {}
             Err(Fault::Unwanted) => return Ok(()),
             Err(Fault::CutOff(place)) if has_others => {
                 terminal::warn(format_args!(

@@ -18,17 +18,17 @@ const DELIMITED: u64 = 2;
 type Step<T = ()> = Result<T, Fault>;
 
 /// Reads requests that were simply joined, which makes one request.
-pub(super) fn read_requests(window: &mut Window, groups: &mut Groups) -> Step<Vec<String>> {
+pub(super) fn read_requests(window: &mut Window, groups: &mut Groups) -> Step<()> {
     let mut file = ProtobufFile { window, groups };
     while !file.window.at_least(1)?.is_empty() {
         file.request_field(u64::MAX)?;
         file.groups.end_request()?;
     }
-    Ok(Vec::new())
+    Ok(())
 }
 
 /// Reads what the Collector's file exporter writes: each request after its big-endian length.
-pub(super) fn read_length_prefixed(window: &mut Window, groups: &mut Groups) -> Step<Vec<String>> {
+pub(super) fn read_length_prefixed(window: &mut Window, groups: &mut Groups) -> Step<()> {
     let mut file = ProtobufFile { window, groups };
     while !file.window.at_least(1)?.is_empty() {
         let len = file.take(4, |bytes| {
@@ -42,7 +42,7 @@ pub(super) fn read_length_prefixed(window: &mut Window, groups: &mut Groups) -> 
         }
         file.groups.end_request()?;
     }
-    Ok(Vec::new())
+    Ok(())
 }
 
 struct ProtobufFile<'a, 'bytes> {

@@ -210,6 +210,10 @@ fn a_cut_off_end_warns_and_keeps_the_rest() {
             "line 3 is cut off",
         ),
         (
+            [first_two.as_bytes(), b"\n\0\0\0\0"].concat(),
+            "line 2 is cut off",
+        ),
+        (
             cut(&requests().iter().flat_map(protobuf).collect::<Vec<_>>(), 9),
             "cut off at byte",
         ),
@@ -236,6 +240,21 @@ fn a_cut_off_end_warns_and_keeps_the_rest() {
         );
         assert!(outcome.stderr.contains(warning), "{}", outcome.stderr);
     }
+}
+
+#[test]
+fn lines_that_a_crash_tore_before_the_writer_went_on_warn_and_keep_the_rest() {
+    let [first, torn, last] = three_runs().map(|run| request(&run.spans()).to_string());
+    let at_every_byte = (1..torn.len()).map(|len| format!("{}\n{first}\n", &torn[..len]));
+    let text: String = at_every_byte.collect();
+    let outcome = runs(format!("{text}{last}\n{}", &torn[..40]));
+    assert_eq!(
+        outcome.column("trace_id"),
+        json!([trace_id(1), trace_id(3)])
+    );
+    let warnings: Vec<_> = outcome.stderr.lines().collect();
+    assert_eq!(warnings.len(), 7, "{}", outcome.stderr);
+    assert!(warnings[1].contains("line 3 is cut off") && warnings[5].contains("more lines"));
 }
 
 #[test]
