@@ -30,6 +30,13 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.new.get(key).or_else(|| self.old.get(key))
     }
 
+    /// Each key once, the older generation first.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        let old = self.old.iter();
+        old.filter(|(key, _)| !self.new.contains_key(key))
+            .chain(&self.new)
+    }
+
     /// `heap_bytes` is what the value holds beside itself.
     pub(crate) fn insert(&mut self, key: K, value: V, heap_bytes: usize) {
         // A table can be half empty.

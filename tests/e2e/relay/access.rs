@@ -168,6 +168,13 @@ fn it_does_not_start_with_bad_credentials_no_journal_or_another_relays() {
 }
 
 #[test]
+fn it_does_not_start_with_a_file_that_cannot_be_written() {
+    let sink = Sink::start();
+    let mut relay = relay_to(&sink, FOR_CAUSE).option("--out", ".").idle();
+    assert_refuses_to_start(&mut relay, "cannot write .");
+}
+
+#[test]
 fn it_does_not_start_if_it_would_forward_to_itself() {
     let sink = Sink::start();
     for protocol in PROTOCOLS {

@@ -109,6 +109,26 @@ fn a_stop_judges_what_has_ended_and_exports_what_has_not_and_a_second_does_nothi
 }
 
 #[test]
+fn spans_that_come_after_a_restart_follow_the_verdicts_from_before_it() {
+    let sink = Sink::start();
+    let mut relay = relay_to(&sink, FOR_CAUSE).start();
+    let [open, fails_late, healthy] = [(); 3].map(|()| run(agent("a"), 2));
+    let before = [&open[..1], &fails_late, &healthy].concat();
+    relay.sender(Encoding::Grpc).send(&before);
+    relay.stop();
+    relay.restart();
+    let late_error = [plain("save").under(&fails_late[2]).failing_if(true)];
+    let straggler = [plain("save").under(&healthy[2])];
+    let after = [&open[1..], &late_error, &straggler].concat();
+    relay.sender(Encoding::Protobuf).insist(&after);
+    relay.stop();
+
+    let arrived = sink.spans();
+    assert_exactly(&arrived, &[&open[..], &fails_late, &late_error].concat());
+    assert!(reasons(&arrived, &fails_late[0]).contains(&"late_error"));
+}
+
+#[test]
 fn what_a_stop_cannot_deliver_is_reported_and_goes_out_after_the_next_start() {
     let sink = Sink::start();
     sink.always(Reply::unavailable());

@@ -20,7 +20,7 @@ use bytesize::ByteSize;
 use clap::ValueHint;
 use opentelemetry::metrics::{Counter, MeterProvider};
 use opentelemetry_sdk::Resource;
-use runtail::receiver::Receiver;
+use runtail::receiver::{Receiver, check_span_file};
 use runtail::{Destination, Runtail};
 use tokio::net::TcpListener;
 
@@ -53,7 +53,8 @@ pub(crate) struct Args {
     /// Listen for OTLP over HTTP here [default: 127.0.0.1:4318, unless only --grpc is given]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
-    /// Append to this file of OTLP JSON Lines, instead of exporting to $OTEL_EXPORTER_OTLP_ENDPOINT
+    /// Append to this file of OTLP JSON Lines, instead of exporting to $OTEL_EXPORTER_OTLP_ENDPOINT. It is
+    /// rotated, to keep at most 1 GiB for at most 7 days
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     out: Option<PathBuf>,
     /// How long a run that looks over waits for more spans; keep it above the senders' batch delay
@@ -166,7 +167,10 @@ async fn listen(args: &Args) -> Result<Vec<(&'static str, TcpListener)>> {
 fn start(args: &Args, global: &Global, access: Access) -> Result<Relay> {
     let id = format!("{:032x}", fastrand::u128(..));
     let destination = match &args.out {
-        Some(path) => Destination::file(path),
+        Some(path) => {
+            check_span_file(path).with_context(|| format!("cannot write {}", path.display()))?;
+            Destination::file(path)
+        }
         None => upstream::otlp(args.addresses().iter().map(|&(_, own)| own), &id)?.into(),
     };
     let settings = global.settings()?;

@@ -108,11 +108,7 @@ impl Sampler {
             (trace.is_run, trace.tool_failed) = (true, true);
             let extras = trace.extras();
             extras.partial = true;
-            extras.streaming = Some(Passage {
-                class: label.class,
-                weighting: label.weighting,
-                with_content: label.with_content,
-            });
+            extras.streaming = Some(Passage::from(&label));
             sampler.note_streaming(trace);
         });
     }

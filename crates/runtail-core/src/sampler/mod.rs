@@ -7,6 +7,7 @@ mod alarms;
 mod counters;
 mod custody;
 mod decide;
+mod fates;
 mod feed;
 mod ingest;
 mod open_spans;

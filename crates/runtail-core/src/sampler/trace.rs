@@ -34,6 +34,16 @@ impl Passage {
     }
 }
 
+impl From<&Label> for Passage {
+    fn from(label: &Label) -> Self {
+        Self {
+            class: label.class,
+            weighting: label.weighting,
+            with_content: label.with_content,
+        }
+    }
+}
+
 /// Spans that will leave, or be dropped, together.
 #[derive(Default)]
 pub(super) struct Lot {

@@ -51,6 +51,11 @@ impl Engine {
         backlog.is_some_and(|backlog| backlog >= part_len)
     }
 
+    /// What became of recent traces. It can be asked after shutdown.
+    pub(crate) fn save_fates(&self) -> Vec<u8> {
+        self.sampler.lock().save_fates()
+    }
+
     /// Says whether every span received so far would outlive this process. Callers who wait for the
     /// same write share it.
     pub(crate) fn commit(&self) -> bool {

@@ -158,7 +158,7 @@ fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
     a.len() == b.len()
 }
 
-fn open_private(path: &Path) -> io::Result<File> {
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     let (mut folder, mut file) = (DirBuilder::new(), OpenOptions::new());
     #[cfg(unix)]
     {

@@ -18,6 +18,7 @@ use opentelemetry_sdk::trace::SpanExporter;
 
 pub(crate) use courier::{Courier, Delivery, Setback};
 pub use file::SpanFile;
+pub(crate) use file::open_private;
 pub use otlp::{MetricsEndpoint, Otlp, Protocol};
 pub(crate) use quiet::is_exporting;
 

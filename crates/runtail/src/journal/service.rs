@@ -17,6 +17,7 @@ use crate::config::Env;
 /// The format's version is in the path, so that no release misreads a later one's files.
 const VERSION_DIR: &str = "journal-v1";
 const FILE: &str = "service.json";
+const VERDICTS: &str = "verdicts";
 
 /// What a service last said about itself, for the commands that work on its journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -197,6 +198,17 @@ impl Service {
         Ok(file)
     }
 
+    /// What the last relay to stop cleanly knew of recent runs.
+    pub(crate) fn read_verdicts(&self, root: &Path) -> Vec<u8> {
+        std::fs::read(self.path(root).join(VERDICTS)).unwrap_or_default()
+    }
+
+    /// Only for the holder of the relay's lock.
+    pub(crate) fn write_verdicts(&self, root: &Path, verdicts: &[u8]) -> io::Result<()> {
+        let path = self.path(root).join(VERDICTS);
+        replace(&path, &path.with_extension("partial"), verdicts)
+    }
+
     pub(super) fn write(&self, directory: &Directory) -> io::Result<()> {
         if Self::read(&directory.path).as_ref() == Some(self) {
             return Ok(());
@@ -204,11 +216,21 @@ impl Service {
         let partial = directory
             .path
             .join(format!("{FILE}.{:016x}", directory.writer));
-        let written = private_file()
-            .open(&partial)?
-            .write_all(&serde_json::to_vec(self)?);
-        written
-            .and_then(|()| std::fs::rename(&partial, directory.path.join(FILE)))
-            .inspect_err(|_| drop(std::fs::remove_file(&partial)))
+        replace(
+            &directory.path.join(FILE),
+            &partial,
+            &serde_json::to_vec(self)?,
+        )
     }
+}
+
+/// A reader finds the old bytes or the new ones, never a part.
+fn replace(path: &Path, partial: &Path, bytes: &[u8]) -> io::Result<()> {
+    let written = private_file()
+        .truncate(true)
+        .open(partial)?
+        .write_all(bytes);
+    written
+        .and_then(|()| std::fs::rename(partial, path))
+        .inspect_err(|_| drop(std::fs::remove_file(partial)))
 }

@@ -3,7 +3,8 @@
 mod origins;
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use self::origins::Origins;
 use crate::engine::{Engine, Patience};
 use crate::journal::{self, Service};
 use crate::processor::{encode, own_scope};
-use crate::{Builder, Flag, Flagged, SetupError, Stats, Undelivered};
+use crate::{Builder, Flag, Flagged, SetupError, Stats, Undelivered, log};
 
 /// Why a request was not taken.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -54,6 +55,8 @@ pub struct Receiver {
     /// Replaced by a reload, which the engine's own cannot be.
     intake: RwLock<Arc<Intake>>,
     origins: Mutex<Origins>,
+    service: Service,
+    root: PathBuf,
     _only_relay: File,
 }
 
@@ -83,7 +86,7 @@ impl Receiver {
             parts.courier.describe(),
             settings,
         );
-        let problem = |error: std::io::Error| {
+        let problem = |error: io::Error| {
             let cause = match error.kind() {
                 ErrorKind::WouldBlock => {
                     "another relay is using this journal; give each its own RUNTAIL_DIR".into()
@@ -96,7 +99,9 @@ impl Receiver {
         let intake = intake_for(settings, &parts.intake)?;
         let engine = Engine::start(parts)?;
         let origin = encode::with_scope(&encode::resource(resource), &own_scope(&engine));
+        let verdicts = service.read_verdicts(&root);
         engine.with_sampler(|sampler| {
+            sampler.restore_fates(&verdicts);
             sampler.own_origin = Arc::new(origin);
             sampler.set_resuming(true);
         });
@@ -104,6 +109,8 @@ impl Receiver {
             engine,
             intake: RwLock::new(intake),
             origins: Mutex::default(),
+            service: service.clone(),
+            root: root.clone(),
             _only_relay: only_relay,
         };
         receiver
@@ -181,16 +188,33 @@ impl Receiver {
         self.engine.stats()
     }
 
-    /// Judges open runs as incomplete, delivers what is waiting, and stops.
+    /// Judges open runs as incomplete, delivers what is waiting, and stops. The next receiver on this
+    /// journal lets their later spans follow.
     pub fn shutdown(&self) -> Result<(), Undelivered> {
-        self.engine.shutdown(Patience::WhileProgressing)
+        let outcome = self.engine.shutdown(Patience::WhileProgressing);
+        let verdicts = self.engine.save_fates();
+        if let Err(error) = self.service.write_verdicts(&self.root, &verdicts) {
+            log::warn(format_args!(
+                "cannot store the verdicts, so the rest of each open run will be judged by itself: {error}"
+            ));
+        }
+        outcome
     }
 }
 
 impl Drop for Receiver {
     fn drop(&mut self) {
         // The engine logs a failure itself.
-        let _ = self.shutdown();
+        let _ = self.engine.shutdown(Patience::WhileProgressing);
+    }
+}
+
+/// Creates a span file if need be. One that cannot be written would otherwise pass for an outage.
+pub fn check_span_file(path: &Path) -> io::Result<()> {
+    match path.metadata() {
+        // Opening a pipe waits for its reader, and closing it tells the reader to stop.
+        Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
+        _ => crate::export::open_private(path).map(drop),
     }
 }
 
