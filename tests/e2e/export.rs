@@ -160,6 +160,20 @@ fn an_outage_is_retried() {
 }
 
 #[test]
+fn a_passing_error_inside_the_receiver_loses_nothing() {
+    for way in Way::ALL {
+        let sink = Sink::start();
+        sink.script([Reply::refuse(tonic::Code::Internal, 500, "no database")]);
+        with_a_run(sending(&sink, way)).flush(PATIENCE).unwrap();
+        assert_eq!(
+            (sink.request_count(), sink.span_count()),
+            (2, 10),
+            "{way:?}"
+        );
+    }
+}
+
+#[test]
 fn a_proxy_with_nothing_behind_it_is_an_outage() {
     let sink = Sink::start();
     sink.script([408, 522].map(|status| Reply::refuse(tonic::Code::Unavailable, status, "")));

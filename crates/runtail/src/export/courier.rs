@@ -1,11 +1,12 @@
 //! One attempt at delivering a batch, in pieces that the receiver will take.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::quiet::Quiet;
 use runtail_core::content::shorten_span;
-use runtail_core::otlp::Batch;
+use runtail_core::otlp::{Batch, SpanView};
 
 /// The size of a request, until a receiver refuses it.
 const BATCH_LEN: usize = 1 << 20;
@@ -19,6 +20,10 @@ const PLAUSIBLE_BATCH_LIMIT: usize = 4 << 10;
 const PLAUSIBLE_SPAN_LIMIT: usize = 64 << 10;
 /// Some servers hang up on a large request before their refusal can be read.
 const HANG_UPS_THAT_SUGGEST_SIZE: u32 = 3;
+/// How many times a batch waits out a receiver's internal error before its data is blamed.
+const FAULTS_TO_WAIT_OUT: u32 = 10;
+/// Enough to find one bad trace in a full batch. After more in a row, the receiver takes nothing.
+const REFUSALS_TO_SEARCH: u32 = 16;
 
 /// Sends single requests to one destination.
 pub(super) trait Transport: Send {
@@ -59,8 +64,12 @@ impl Outcome {
 pub(super) enum Failure {
     /// Time or an operator will mend it, no sooner than the delay if there is one.
     Wait(Option<Duration>),
-    /// The receiver will never take this data.
+    /// The request is given up whole.
     Refused,
+    /// The receiver will never take some of this data.
+    Invalid,
+    /// An error inside the receiver, which either passes or comes from some of this data.
+    Fault,
     TooLarge,
     /// A code that means "too large" and other things too.
     PerhapsTooLarge {
@@ -99,6 +108,10 @@ pub(crate) struct Courier {
     /// A batch size that suits the receiver, and when that was learnt.
     learnt_limit: Option<(usize, Instant)>,
     hang_ups: u32,
+    /// How many internal errors the batch in hand has met.
+    faults: u32,
+    /// When such errors last proved to come from one trace, and not from an outage.
+    data_blamed: Option<Instant>,
 }
 
 /// Part of a batch, waiting its turn.
@@ -120,6 +133,21 @@ impl Piece {
     fn halves(&self) -> Option<Vec<Self>> {
         let (first, second) = self.batch.split()?;
         Some(vec![Self::new(second), Self::new(first)])
+    }
+
+    /// Two pieces that have half of its traces each.
+    fn halves_by_trace(&self) -> Option<Vec<Self>> {
+        let trace_of = |span: &[u8]| Some(SpanView::parse(span).ok()?.trace_id.to_bytes());
+        let traces: BTreeSet<_> = self.batch.spans().map(|(_, span)| trace_of(span)).collect();
+        let middle = traces
+            .iter()
+            .nth(traces.len() / 2)
+            .filter(|_| traces.len() > 1)?;
+        let mut halves = [Batch::default(), Batch::default()];
+        for (origin, span) in self.batch.spans() {
+            halves[usize::from(trace_of(span) < *middle)].push(origin, span);
+        }
+        Some(halves.map(Self::new).into())
     }
 
     /// Its one span at half the size, always cut from the original so that true sizes are recorded.
@@ -149,14 +177,18 @@ impl Courier {
             transport: Box::new(transport),
             learnt_limit: None,
             hang_ups: 0,
+            faults: 0,
+            data_blamed: None,
         }
     }
 
     /// Makes one attempt. What is refused as too large is split, and a lone span is shortened.
+    /// What is refused for its data is split by trace, so that one bad run takes no other with it.
     pub(crate) fn deliver(&mut self, batch: Batch) -> Delivery {
         let _quiet = Quiet::enter();
         let mut delivery = Delivery::default();
         let mut limit = self.batch_limit();
+        let mut refusals_in_a_row = 0;
         let mut pieces = Vec::from_iter((!batch.is_empty()).then(|| Piece::new(batch)));
         while let Some(piece) = pieces.pop() {
             let (len, count) = (piece.batch.request_len(), piece.batch.span_count());
@@ -170,6 +202,7 @@ impl Courier {
                 Outcome::Failed(failure, cause) => (failure, cause),
                 Outcome::Accepted { rejected, message } => {
                     delivery.count_accepted(&piece, rejected, message);
+                    refusals_in_a_row = 0;
                     // Only a smaller request's success shows that size was the trouble.
                     if limit < self.batch_limit() {
                         self.learnt_limit = Some((limit, Instant::now()));
@@ -191,6 +224,15 @@ impl Courier {
                     pieces.extend(piece.halves().unwrap_or_default());
                     continue;
                 }
+                Failure::Fault if self.waits_out_fault() => None,
+                Failure::Invalid | Failure::Fault
+                    if refusals_in_a_row < REFUSALS_TO_SEARCH
+                        && let Some(halves) = piece.halves_by_trace() =>
+                {
+                    refusals_in_a_row += 1;
+                    pieces.extend(halves);
+                    continue;
+                }
                 _ => {
                     delivery.rejected += count;
                     delivery.rejection = Some(cause);
@@ -204,7 +246,22 @@ impl Courier {
             });
             break;
         }
+        if delivery.setback.is_none() {
+            if self.faults > 0 && delivery.rejected > 0 {
+                self.data_blamed = (delivery.delivered > 0).then(Instant::now);
+            }
+            self.faults = 0;
+        }
         delivery
+    }
+
+    /// While bad traces are known to cause them, a long wait for each would starve the good ones.
+    fn waits_out_fault(&mut self) -> bool {
+        self.faults = self.faults.saturating_add(1);
+        match self.data_blamed {
+            Some(since) if since.elapsed() < LIMIT_MEMORY => self.faults == 1,
+            _ => self.faults <= FAULTS_TO_WAIT_OUT,
+        }
     }
 
     fn send(&mut self, batch: &Arc<Batch>) -> Outcome {
@@ -232,7 +289,11 @@ impl Courier {
                 };
                 self.hang_ups >= HANG_UPS_THAT_SUGGEST_SIZE && len > plausible
             }
-            Failure::Wait(_) | Failure::Refused | Failure::Unsendable => false,
+            Failure::Wait(_)
+            | Failure::Refused
+            | Failure::Invalid
+            | Failure::Fault
+            | Failure::Unsendable => false,
         }
     }
 

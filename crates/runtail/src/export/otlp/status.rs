@@ -1,7 +1,8 @@
 //! What a receiver's refusal calls for.
 //!
 //! This follows the OTLP specification, except that spans also wait for what an operator will fix:
-//! a rejected token, a wrong address, or a proxy with nothing behind it.
+//! a rejected token, a wrong address, or a proxy with nothing behind it. Nor is a whole request
+//! dropped at once for one bad trace, or for an error inside the receiver.
 
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ pub(in crate::export) fn of_grpc(code: Code, message: &str, delay: Option<Durati
         Code::Unauthenticated | Code::PermissionDenied | Code::Unimplemented | Code::NotFound => {
             wait(delay)
         }
-        _ => Failure::Refused,
+        Code::Internal | Code::Unknown => Failure::Fault,
+        _ => Failure::Invalid,
     }
 }
 
@@ -43,7 +45,8 @@ pub(in crate::export) fn of_http(status: u16, message: &str, delay: Option<Durat
         // A proxy gave up on the request or cannot reach the receiver; from 520 on, in Cloudflare's words.
         408 | 425 | 511 | 520..=530 => wait(delay),
         300..=399 | 401..=405 | 407 | 410 | 415 | 421 | 426 | 431 | 501 | 505 => wait(delay),
-        _ => Failure::Refused,
+        500.. => Failure::Fault,
+        _ => Failure::Invalid,
     }
 }
 

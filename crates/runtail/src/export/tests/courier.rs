@@ -1,7 +1,8 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
-use runtail_core::otlp::Batch;
+use opentelemetry::{SpanId, TraceId};
+use runtail_core::otlp::{Batch, SpanWriter};
 
 use super::{batch, numbers};
 use crate::export::Courier;
@@ -101,4 +102,62 @@ fn a_server_that_hangs_up_on_large_requests_gets_smaller_ones() {
     }
     assert_eq!(courier.deliver(waiting).delivered, 100);
     assert!(arrived.try_iter().eq(1..=100));
+}
+
+/// Two spans for each trace, numbered as their trace is.
+fn traces(count: u64) -> Batch {
+    let (mut batch, origin) = (Batch::default(), Arc::default());
+    for number in (1..=count).chain(1..=count) {
+        let (mut span, trace_id) = (Vec::new(), TraceId::from(u128::from(number)));
+        SpanWriter(&mut span).ids(trace_id, SpanId::from(number), SpanId::INVALID);
+        batch.push(&origin, &span);
+    }
+    batch
+}
+
+fn failing_on_trace(bad: u64, failure: Failure) -> Courier {
+    Courier::new(Rule(move |batch: &Batch| {
+        match numbers(batch).contains(&bad) {
+            true => Outcome::Failed(failure, "no".into()),
+            false => Outcome::ACCEPTED,
+        }
+    }))
+}
+
+/// How many setbacks there were, and how many spans the last attempt delivered and dropped.
+fn see_through(courier: &mut Courier, mut batch: Batch) -> (usize, usize, usize) {
+    for setbacks in 0..100 {
+        let delivery = courier.deliver(batch);
+        match delivery.setback {
+            Some(setback) => batch = setback.undelivered,
+            None => return (setbacks, delivery.delivered, delivery.rejected),
+        }
+    }
+    panic!("the batch blocks all behind it");
+}
+
+#[test]
+fn an_invalid_trace_takes_no_other_with_it() {
+    for bad in [1, 777, 2000] {
+        let mut courier = failing_on_trace(bad, Failure::Invalid);
+        assert_eq!(see_through(&mut courier, traces(2000)), (0, 3998, 2));
+    }
+}
+
+#[test]
+fn a_receiver_that_finds_everything_invalid_is_not_asked_about_each_trace() {
+    let (asked, requests) = channel();
+    let (mut courier, _arrived) = courier(move |_| {
+        asked.send(()).unwrap();
+        Some(Failure::Invalid)
+    });
+    assert_eq!(see_through(&mut courier, traces(2000)), (0, 0, 4000));
+    assert_eq!(requests.try_iter().count(), 33);
+}
+
+#[test]
+fn a_trace_that_breaks_the_receiver_is_dropped_alone_and_sooner_the_next_time() {
+    let mut courier = failing_on_trace(7, Failure::Fault);
+    assert_eq!(see_through(&mut courier, traces(50)), (10, 98, 2));
+    assert_eq!(see_through(&mut courier, traces(50)), (1, 98, 2));
 }
