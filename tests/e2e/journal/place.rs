@@ -1,9 +1,11 @@
 //! Where the journal is, whose it is, and what else it remembers.
 
-use runtail::Runtail;
-use runtail_tests::{Attributes, Sink, child_command, child_order, completed_run, failed_run};
+use runtail::{Flagged, Loss, Runtail};
+use runtail_tests::{
+    Attributes, Sink, child_command, child_order, completed_run, failed_run, wait_until,
+};
 
-use super::{Site, files_under, steps, text};
+use super::{PATIENCE, Site, files_under, steps, text};
 
 #[test]
 fn waiting_runs_go_only_to_their_own_services_current_endpoint() {
@@ -148,7 +150,8 @@ fn without_a_usable_disk_it_works_from_memory_and_warns_once() {
         let enabled = trouble != "off";
         let instance = site.start_with(move |settings| settings.journal.enabled = enabled);
         if trouble == "gone" {
-            std::fs::remove_dir_all(&site.dir).unwrap();
+            std::fs::rename(&site.dir, site.dir.with_extension("old")).unwrap();
+            std::fs::write(&site.dir, "a file is in the way").unwrap();
         }
         for _ in 0..10 {
             failed_run(&instance.agent, |run| steps(run, 1));
@@ -167,4 +170,72 @@ fn without_a_usable_disk_it_works_from_memory_and_warns_once() {
         );
         assert_eq!(sink.span_count(), 30);
     }
+}
+
+#[test]
+fn a_folder_that_cannot_be_made_at_the_start_is_made_later() {
+    let sink = Sink::start();
+    let (site, _folder) = Site::new(sink.url());
+    std::fs::write(&site.dir, "a file is in the way").unwrap();
+    let instance = site.start();
+    let trace_id = completed_run(&instance.agent, |run| {
+        steps(run, 1);
+        std::fs::remove_file(&site.dir).unwrap();
+        wait_until("another run is journaled", || {
+            // On this thread it would be a subagent's.
+            let other = || completed_run(&instance.agent, |run| steps(run, 1));
+            std::thread::scope(|scope| scope.spawn(other).join().unwrap());
+            !site.files("live").is_empty()
+        });
+    });
+    let flagged = instance.runtail.flag(trace_id, "thumbs down").wait();
+    instance.runtail.shutdown().unwrap();
+    assert_eq!((flagged, sink.span_count()), (Flagged::BroughtBack, 4));
+}
+
+#[test]
+fn a_deleted_folder_is_made_again_and_what_waited_in_it_is_counted() {
+    let mut sink = Sink::start();
+    let (site, folder) = Site::new(sink.url());
+    sink.stop();
+    let instance = site.start();
+    failed_run(&instance.agent, |run| steps(run, 1));
+    wait_until("the export fails", || {
+        instance.runtail.stats().export_problem.is_some()
+    });
+    failed_run(&instance.agent, |run| steps(run, 2));
+    wait_until("a run is in the outbox", || {
+        !site.files("urgent").is_empty()
+    });
+    std::fs::rename(&site.dir, folder.path().join("bin")).unwrap();
+    wait_until("the folder is back", || !site.files("writer").is_empty());
+
+    sink.restart();
+    assert_eq!(instance.runtail.flush(PATIENCE).unwrap_err().lost, 5);
+    assert_eq!(instance.runtail.stats().total.spans_lost[&Loss::Damaged], 5);
+    let trace_id = completed_run(&instance.agent, |run| steps(run, 1));
+    let flagged = instance.runtail.flag(trace_id, "thumbs down").wait();
+    instance.runtail.flush(PATIENCE).unwrap();
+    assert_eq!((flagged, sink.span_count()), (Flagged::BroughtBack, 3 + 4));
+}
+
+#[test]
+fn a_retired_services_dropped_runs_expire_and_its_kept_ones_stay() {
+    let sink = Sink::start();
+    let (site, _folder) = Site::new(sink.url());
+    let retired = site.dir.join("journal-v1/retired-0");
+    std::fs::create_dir_all(&retired).unwrap();
+    let [expired, held, waiting] = [
+        "1-0-0-1-0.held",
+        "99999999999999-0-1-1-0.held",
+        "1-0-2-1-0.urgent",
+    ]
+    .map(|name| retired.join(name));
+    for file in [&expired, &held, &waiting] {
+        std::fs::write(file, "").unwrap();
+    }
+    let instance = site.start();
+    wait_until("the expired file is deleted", || !expired.exists());
+    instance.runtail.shutdown().unwrap();
+    assert!(held.exists() && waiting.exists());
 }

@@ -29,10 +29,28 @@ impl Engine {
                 Some(root) => {
                     if let Err(error) = self.attach_journal(root, &service) {
                         self.warn_of_journal(format_args!("{}: {error}", root.display()));
+                        let engine = Arc::clone(self);
+                        // The application may change its working directory meanwhile.
+                        let root = std::path::absolute(root).unwrap_or_else(|_| root.clone());
+                        // Without the thread, the warning stays true.
+                        let _ = self.opener.start("runtail-opener", move || {
+                            engine.keep_opening(&root, &service)
+                        });
                     }
                 }
             }
         });
+    }
+
+    /// A volume may be mounted, or given room, after the process has started.
+    fn keep_opening(self: &Arc<Self>, root: &Path, service: &Service) {
+        while self.journal.get().is_none() {
+            thread::park_timeout(RETRY);
+            if self.closed.load(Ordering::Acquire) || self.is_stopped() {
+                return;
+            }
+            let _ = self.attach_journal(root, service);
+        }
     }
 
     pub(crate) fn attach_journal(
@@ -45,7 +63,8 @@ impl Engine {
             let mut stored = Histories::default();
             journal.load_histories(&mut stored);
             self.sampler.lock().policy.histories.merge(stored);
-            self.upkeep.lock().runs_saved = self.sampler.lock().policy.histories.runs_seen();
+            let runs_seen = self.sampler.lock().policy.histories.runs_seen();
+            self.upkeep.lock().runs_saved = runs_seen;
         }
         self.recovering.store(true, Ordering::Release);
         self.journal.get_or_init(|| journal);

@@ -104,6 +104,8 @@ pub(crate) struct Engine {
     exporter: Worker,
     writer: Worker,
     keeper: Worker,
+    /// Runs only while the journal cannot be opened.
+    opener: Worker,
     /// A start on the wall clock, moved on by the monotonic one so that no jump cuts runs off.
     epoch: (u64, Instant),
 }
@@ -188,6 +190,7 @@ impl Engine {
             exporter: Worker::default(),
             writer: Worker::default(),
             keeper: Worker::default(),
+            opener: Worker::default(),
             epoch: (now, Instant::now()),
         });
         if let Some(alarms) = &engine.alarms {
@@ -215,9 +218,15 @@ impl Engine {
 
     fn stop(&self) {
         self.stopped.store(true, Ordering::Release);
-        [&self.timekeeper, &self.exporter, &self.writer, &self.keeper]
-            .into_iter()
-            .for_each(Worker::wake);
+        [
+            &self.timekeeper,
+            &self.exporter,
+            &self.writer,
+            &self.keeper,
+            &self.opener,
+        ]
+        .into_iter()
+        .for_each(Worker::wake);
     }
 
     fn is_stopped(&self) -> bool {

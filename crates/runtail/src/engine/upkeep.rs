@@ -10,9 +10,11 @@ use runtail_core::parcel::{Class, Parcel};
 
 use super::Engine;
 use crate::journal::{Journal, Recovery, Shelf};
+use crate::log;
 
 const TICK: Duration = Duration::from_millis(250);
 const SWEEP: Duration = Duration::from_secs(1);
+const SWEEP_NEIGHBOURS: Duration = Duration::from_mins(10);
 const SAVE: Duration = Duration::from_secs(10);
 /// How long a parcel waits in memory for the destination before it goes to the outbox.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -23,6 +25,7 @@ const FILES_PER_PATIENCE: usize = 100;
 pub(super) struct Upkeep {
     recovery: Option<Recovery>,
     swept: Option<Instant>,
+    swept_neighbours: Option<Instant>,
     saved: Option<Instant>,
     shelving_failed: Option<Instant>,
     /// How many runs the histories had seen when they were last saved.
@@ -41,6 +44,7 @@ impl Upkeep {
         }
         if is_due(self.swept, SWEEP) {
             self.swept = Some(Instant::now());
+            self.restore(engine, journal);
             let files = journal.sweep();
             for (trace_id, flag) in journal.take_flags(&files) {
                 engine.queue_flag(trace_id, flag, None);
@@ -49,6 +53,10 @@ impl Upkeep {
                 .recovery
                 .take()
                 .or_else(|| journal.begin_recovery(&files));
+        }
+        if is_due(self.swept_neighbours, SWEEP_NEIGHBOURS) {
+            self.swept_neighbours = Some(Instant::now());
+            journal.sweep_neighbours();
         }
         let is_busy = self.recover(engine, journal);
         // Until it is recovered, a crashed run looks open.
@@ -64,6 +72,20 @@ impl Upkeep {
             self.save_histories(engine, journal);
         }
         is_busy
+    }
+
+    fn restore(&mut self, engine: &Engine, journal: &Journal) {
+        let path = journal.path().display();
+        match journal.restore() {
+            Ok(false) => {}
+            Ok(true) => {
+                (self.recovery, self.runs_saved) = (None, 0);
+                log::warn(format_args!(
+                    "the journal in {path} was deleted with all that it held, and has been made again"
+                ));
+            }
+            Err(error) => engine.warn_of_journal(format_args!("{path}: {error}")),
+        }
     }
 
     fn recover(&mut self, engine: &Engine, journal: &Journal) -> bool {

@@ -81,19 +81,48 @@ pub(super) fn create_private_dirs(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
+fn open_lock(directory: &Path) -> io::Result<File> {
+    create_private_dirs(directory)?;
+    private_file().open(directory.join("lock"))
+}
+
+/// Deletes what has long expired in the folders beside `own`, whose services may never run again.
+pub(super) fn expire_beside(own: &Path) {
+    /// A service that runs deletes its own files sooner, so its lock is not needed.
+    const GRACE_MILLIS: u64 = 60_000;
+    let entries = |path: &Path| fs::read_dir(path).into_iter().flatten().flatten();
+    let cutoff = name::now().saturating_sub(GRACE_MILLIS);
+    let folders = own.parent().into_iter().flat_map(entries);
+    for folder in folders.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        for file in entries(&folder.path()) {
+            let name = file.file_name().to_str().and_then(Name::parse);
+            if name.is_some_and(|name| name.has_expired_by(cutoff)) {
+                // Another user's folder is for that user's processes to sweep.
+                let _ = fs::remove_file(file.path());
+            }
+        }
+    }
+}
+
 impl Directory {
     pub(super) fn open(path: PathBuf, limit: u64) -> io::Result<Self> {
         // The application may change its working directory later.
         let path = std::path::absolute(path)?;
-        create_private_dirs(&path)?;
         Ok(Self {
-            lock: Mutex::new(private_file().open(path.join("lock"))?),
+            lock: Mutex::new(open_lock(&path)?),
             path,
             limit,
             writer: RandomState::new().hash_one((SystemTime::now(), std::process::id())),
             next_number: AtomicU64::new(0),
             known: Mutex::default(),
         })
+    }
+
+    /// Makes the directory again, after it was deleted.
+    pub(super) fn reopen(&self) -> io::Result<()> {
+        let lock = open_lock(&self.path)?;
+        *self.lock.lock() = lock;
+        Ok(())
     }
 
     pub(super) fn path_of(&self, name: &Name) -> PathBuf {
@@ -130,8 +159,7 @@ impl Directory {
             let Some(name) = entry?.file_name().to_str().and_then(Name::parse) else {
                 continue;
             };
-            let expired = name.kind == FileKind::Held && name.time <= now;
-            if !expired || fs::remove_file(self.path_of(&name)).is_err() {
+            if !name.has_expired_by(now) || fs::remove_file(self.path_of(&name)).is_err() {
                 names.push(name);
             }
         }

@@ -162,7 +162,7 @@ impl Hold {
     }
 
     /// If this fails, the segment is only slower to search and larger than it need be.
-    fn finish_segment(&mut self) {
+    pub(super) fn finish_segment(&mut self) {
         let Some(mut head) = self.head.take() else {
             return;
         };

@@ -35,22 +35,28 @@ pub(crate) use self::service::{Identity, Service, default_root, identity};
 pub(crate) struct Journal {
     directory: Arc<Directory>,
     pub(crate) hold: Mutex<Hold>,
-    hold_millis: u64,
+    service: Service,
     /// While this is locked, other processes know that this one lives.
     writer: Mutex<Option<(Name, File)>>,
+}
+
+/// Says whose the directory is, and that this process is at work in it.
+fn enter(directory: &Directory, service: &Service) -> io::Result<(Name, File)> {
+    service.write(directory)?;
+    let name = directory.new_name(FileKind::Writer, 0, 0);
+    let lock = directory.create(name, Need::Presence, |file| file.lock())?;
+    Ok((name, lock))
 }
 
 impl Journal {
     pub(crate) fn open(root: &Path, service: &Service) -> io::Result<Self> {
         let directory = Arc::new(Directory::open(service.path(root), service.disk_bytes)?);
-        service.write(&directory)?;
-        let name = directory.new_name(FileKind::Writer, 0, 0);
-        let lock = directory.create(name, Need::Presence, |file| file.lock())?;
+        let writer = enter(&directory, service)?;
         Ok(Self {
             hold: Mutex::new(Hold::new(Arc::clone(&directory), service.hold_ms)),
             directory,
-            hold_millis: service.hold_ms,
-            writer: Mutex::new(Some((name, lock))),
+            service: service.clone(),
+            writer: Mutex::new(Some(writer)),
         })
     }
 
@@ -61,6 +67,37 @@ impl Journal {
     /// Deletes what has expired, and lists the rest.
     pub(crate) fn sweep(&self) -> Vec<Name> {
         self.directory.list().unwrap_or_default()
+    }
+
+    /// Deletes what has expired in other services' folders.
+    pub(crate) fn sweep_neighbours(&self) {
+        directory::expire_beside(self.path());
+    }
+
+    /// Makes the folder again if it was deleted, and counts what waited in it as lost. Says whether it did.
+    pub(crate) fn restore(&self) -> io::Result<bool> {
+        let mut writer = self.writer.lock();
+        let Some(writer) = writer.as_mut() else {
+            return Ok(false);
+        };
+        if self.directory.path_of(&writer.0).try_exists()? {
+            return Ok(false);
+        }
+        let mut hold = self.hold.lock();
+        if hold.is_closed {
+            return Ok(false);
+        }
+        hold.finish_segment();
+        hold.is_inheriting = false;
+        let waited = std::mem::take(&mut self.directory.known.lock().outbox);
+        let gone = waited
+            .iter()
+            .filter(|name| !self.directory.path_of(name).exists());
+        let spans_gone: u64 = gone.map(|name| name.count).sum();
+        self.directory.known.lock().losses.spans_damaged += spans_gone;
+        self.directory.reopen()?;
+        *writer = enter(&self.directory, &self.service)?;
+        Ok(true)
     }
 
     /// The bytes that count against `limits.disk`, as last listed.

@@ -74,6 +74,10 @@ impl Name {
         })
     }
 
+    pub(super) fn has_expired_by(&self, time: u64) -> bool {
+        self.kind == FileKind::Held && self.time <= time
+    }
+
     /// What the file counts for against `limits.disk`: whole blocks, and its place in the directory.
     pub(super) fn footprint(&self) -> u64 {
         self.bytes.min(1 << 40).next_multiple_of(4096) + 256

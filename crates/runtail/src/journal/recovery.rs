@@ -137,7 +137,7 @@ impl Recovery {
     fn retire_all_but(&mut self, journal: &Journal, newest: usize) -> io::Result<()> {
         while self.ledger.segments.len() > newest {
             self.ledger
-                .retire_oldest(&journal.directory, journal.hold_millis)?;
+                .retire_oldest(&journal.directory, journal.service.hold_ms)?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use runtail_core::settings::{ContentLevel, Settings, StoreFallback, StoreSetting
 use serde::{Deserialize, Serialize};
 
 use super::directory::{Directory, create_private_dirs, private_file};
+use super::name::millis;
 use crate::config::Env;
 
 /// The format's version is in the path, so that no release misreads a later one's files.
@@ -53,10 +54,6 @@ impl Store {
         }
         settings
     }
-}
-
-fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
 /// A path that means the same in another process.
