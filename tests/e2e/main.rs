@@ -8,6 +8,7 @@ mod export;
 mod host;
 mod journal;
 mod keeping;
+mod manual;
 mod mappings;
 mod metrics;
 mod nesting;
