@@ -30,3 +30,21 @@ pub fn child_command(order: &impl Serialize) -> Command {
 pub fn child_order<T: DeserializeOwned>() -> Option<T> {
     Some(serde_json::from_str(&std::env::var(ORDER).ok()?).expect("an order of this type"))
 }
+
+/// Runs the calling test again in a process of its own, where `body` can set a global subscriber or a
+/// panic hook. In the first process it gives what the second wrote to standard error.
+#[track_caller]
+pub fn alone(body: impl FnOnce()) -> Option<String> {
+    if child_order::<()>().is_some() {
+        body();
+        return None;
+    }
+    let output = child_command(&())
+        .envs(std::env::vars_os())
+        .output()
+        .expect("the test program runs");
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(stdout.contains("ok. 1 passed"), "{stdout}{stderr}");
+    Some(stderr.into_owned())
+}

@@ -1,6 +1,5 @@
 //! What the end-to-end tests and benchmarks share. Its helpers panic on failure, as tests do.
 
-mod alone;
 mod child;
 mod collector;
 #[cfg(doctest)]
@@ -20,8 +19,7 @@ mod way;
 
 use std::time::{Duration, Instant};
 
-pub use alone::alone;
-pub use child::{child_command, child_order};
+pub use child::{alone, child_command, child_order};
 pub use collector::Collector;
 pub use model_server::{Answer, ModelServer};
 pub use paths::{cache, example_binary, runtail_binary, shared};
