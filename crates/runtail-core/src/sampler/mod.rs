@@ -5,16 +5,18 @@
 
 mod alarms;
 mod counters;
+mod crashed;
 mod custody;
 mod decide;
 mod fates;
 mod feed;
+mod flags;
 mod ingest;
 mod open_spans;
 mod outgoing;
 mod overload;
 mod receiving;
-mod second_thoughts;
+mod revival;
 mod spares;
 mod stamps;
 mod timers;
@@ -31,9 +33,10 @@ use runtail_mapping::Mapping;
 
 pub use alarms::{Alarm, AlarmKind, Thresholds};
 pub use counters::{Counters, Loss};
+pub use flags::{Flag, Flagged};
 pub use ingest::{Opening, Started};
 pub use outgoing::Outgoing;
-pub use second_thoughts::{Flag, Flagged, Revival};
+pub use revival::Revival;
 
 use self::feed::Feed;
 use self::trace::{Fate, Trace};

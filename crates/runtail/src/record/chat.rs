@@ -2,51 +2,20 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use compact_str::CompactString;
 use opentelemetry::Context;
 use opentelemetry::context::FutureExt;
 use runtail_core::otlp::unix_nanos;
-use runtail_core::parcel::{Conversation, pack_tool_definitions};
+use runtail_core::parcel::Conversation;
 use runtail_core::settings::ContentLevel;
-use runtail_mapping::{CalledTool, Facts, FinishReason, Message, Reply, SpanRole, ToolDefinition};
+use runtail_mapping::{CalledTool, Facts, FinishReason, Message, Reply, SpanRole};
 
 use super::failure::BoxError;
 use super::intercept::{Interceptor, ModelRequest, WaitingReply, Watcher};
 use super::span::OpenSpan;
-use super::{Failure, Run};
-
-/// The tools on offer to a model. Build it once and pass it at every step; it is cheap to clone.
-#[derive(Clone)]
-pub struct Toolset(Arc<(Vec<ToolDefinition>, Message)>);
-
-impl Toolset {
-    /// A set of these tools.
-    pub fn new(tools: impl IntoIterator<Item = ToolDefinition>) -> Self {
-        let tools: Vec<_> = tools.into_iter().collect();
-        let packed = pack_tool_definitions(&tools);
-        Self(Arc::new((tools, packed)))
-    }
-
-    /// The tools, in the order given.
-    pub fn definitions(&self) -> &[ToolDefinition] {
-        &self.0.0
-    }
-}
-
-impl FromIterator<ToolDefinition> for Toolset {
-    fn from_iter<I: IntoIterator<Item = ToolDefinition>>(tools: I) -> Self {
-        Self::new(tools)
-    }
-}
-
-impl fmt::Debug for Toolset {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.definitions()).finish()
-    }
-}
+use super::{Failure, Run, Toolset};
 
 /// A model call that is about to be made, from [`Run::chat`].
 #[must_use = "nothing is recorded until `call`, `call_sync` or `start`"]
@@ -332,7 +301,7 @@ impl Step<'_> {
             facts.error_type = Some(failure.map_or("_OTHER", Failure::kind).into());
         }
         let conversation = Conversation {
-            tools: self.tools.as_ref().map(|tools| &tools.0.1),
+            tools: self.tools.as_ref().map(|tools| tools.packed()),
             input: &self.messages,
             output: reply.map(|reply| &reply.message),
             result: None,

@@ -9,11 +9,13 @@ pub mod intercept;
 mod run;
 mod span;
 mod tool;
+mod toolset;
 mod user_turn;
 
 pub use agent::{Agent, RunGuard};
-pub use chat::{Chat, ChatGuard, Toolset};
+pub use chat::{Chat, ChatGuard};
 pub use failure::Failure;
 pub use run::Run;
 pub use tool::{Json, Tool, ToolGuard, ToolOutput, record_tool};
+pub use toolset::Toolset;
 pub use user_turn::{UserTurn, UserTurnGuard};
