@@ -30,10 +30,16 @@ fn the_flag_route_keeps_a_run_that_is_open_kept_or_dropped() {
         (404, r#"{"found":"unknown"}"#.into())
     );
     assert_eq!(flag(&relay, &open[0], r#"{"reasn":"typo"}"#).0, 400);
+    let unexplained = plain("unexplained");
+    flag(&relay, &unexplained, r#"{"reason":""}"#);
     sender.send(&open[2..]);
     relay.stop();
 
     let arrived = sink.spans();
+    let own = arrived
+        .iter()
+        .find(|it| it.trace_id == unexplained.trace_id);
+    assert_eq!(own.unwrap().text("runtail.flag"), Some("flagged"));
     assert_exactly(&arrived, &[&open[..], &kept, &dropped].concat());
     for spans in [open, kept, dropped] {
         let is_flag = |it: &&runtail_tests::Received| {

@@ -162,7 +162,8 @@ async fn flag(
         [] => FlagRequest::default(),
         text => serde_json::from_slice(text).map_err(|error| Fault::Malformed.because(error))?,
     };
-    let mut flag = Flag::new(request.reason.unwrap_or_else(|| "flagged".into()));
+    let reason = request.reason.filter(|reason| !reason.trim().is_empty());
+    let mut flag = Flag::new(reason.unwrap_or_else(|| "flagged".into()));
     (flag.score, flag.comment) = (request.score, request.comment);
     let relay = Arc::clone(relay);
     let (status, found) = match work(move || Ok(relay.receiver.flag(trace_id, flag)?)).await? {
