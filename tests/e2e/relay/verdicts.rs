@@ -47,6 +47,31 @@ fn a_run_whose_root_never_comes_is_incomplete_after_the_idle_limit() {
 }
 
 #[test]
+fn a_run_whose_root_never_comes_is_incomplete_even_if_a_part_had_left() {
+    let sink = Sink::start();
+    let mut relay = relay_to(&sink, FOR_CAUSE).start();
+    let sender = relay.sender(Encoding::Grpc);
+    let [queried, delegated] = [agent("a"), agent("b")];
+    let (query, request) = (plain("SELECT").under(&queried), plain("POST /jobs"));
+    let handover = tool("ask").under(&delegated);
+    let called = agent("called").under(&handover).called_remotely();
+    let first = [query, request.clone(), called];
+    sender.send(&first);
+    wait_for(&sink, &first[..2]);
+    settle(&relay, &sink);
+    let killed = [chat().under(&queried), handover];
+    let in_the_background = [chat().under(&request)];
+    sender.send(&[&killed[..], &in_the_background].concat());
+    relay.stop();
+
+    let arrived = sink.spans();
+    assert_exactly(&arrived, &[&first[..], &killed].concat());
+    for span in &killed {
+        assert!(reasons(&arrived, span).contains(&"incomplete"));
+    }
+}
+
+#[test]
 fn a_retried_batch_counts_once_before_its_spans_leave_and_after() {
     let sink = Sink::start();
     let mut relay = relay_to(&sink, FOR_CAUSE).start();

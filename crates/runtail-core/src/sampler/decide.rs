@@ -219,7 +219,7 @@ impl Sampler {
 
     pub(super) fn decide(&mut self, trace: &mut Trace) {
         let earlier = trace.earlier();
-        let whole = self.config.source == Source::Processor || earlier.is_some() || trace.released;
+        let whole = self.config.source == Source::Processor || self.top_may_have_left(trace);
         let run = trace.tally(self.config.source).summary(if whole {
             Ending::Seen
         } else {

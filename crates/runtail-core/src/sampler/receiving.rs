@@ -50,14 +50,30 @@ impl Sampler {
         if let Some((_, closure)) = known.filter(|&(checked, _)| checked == spans) {
             return closure;
         }
-        let closure = tally.closure(
-            |span_id| self.was_received(trace.id, span_id),
-            trace.released || trace.earlier().is_some(),
-        );
+        let continued = trace.released || trace.earlier().is_some();
+        let closure = tally.closure(|span_id| self.was_received(trace.id, span_id), continued);
+        // Asked now, since what has left is forgotten long before the idle limit.
+        let has_left = |span_id| {
+            self.has_left(trace.id, span_id)
+                || trace.earlier().is_some_and(|fate| fate.span_id == span_id)
+        };
+        let lacks_parent =
+            continued && closure == Closure::Open && tally.closure(has_left, true) == Closure::Open;
         if closure != Closure::Closed {
-            trace.extras().closure = Some((spans, closure));
+            let extras = trace.extras();
+            (extras.closure, extras.lacks_parent) = (Some((spans, closure)), lacks_parent);
         }
         closure
+    }
+
+    /// Whether the spans that left earlier may account for what is missing above a run's calls. They
+    /// do not for an agent that was killed after, say, a query of its own had been passed on.
+    pub(super) fn top_may_have_left(&self, trace: &mut Trace) -> bool {
+        match trace.earlier() {
+            Some(fate) if fate.kept.is_some() => true,
+            None if !trace.released => false,
+            _ => !(self.closure(trace) == Closure::Open && trace.extras().lacks_parent),
+        }
     }
 
     /// Whether to hold a streaming run's spans back a little, so that its root can carry the verdict.
@@ -75,8 +91,11 @@ impl Sampler {
 
     /// Whether a span has been judged or passed on already.
     pub(super) fn came_before(&self, span: &SpanHead) -> bool {
-        self.was_received(span.trace_id, span.span_id)
-            || self.passed.get(&key(span.trace_id, span.span_id)).is_some()
+        self.has_left(span.trace_id, span.span_id)
+    }
+
+    fn has_left(&self, trace_id: TraceId, span_id: SpanId) -> bool {
+        self.was_received(trace_id, span_id) || self.passed.get(&key(trace_id, span_id)).is_some()
     }
 
     /// Notes what is still needed of spans that have left unjudged.

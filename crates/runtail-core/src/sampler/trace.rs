@@ -85,6 +85,8 @@ pub(super) struct Extras {
     pub(super) watches: Watches,
     /// Why a receiver went on waiting, and how many spans the tally had then.
     pub(super) closure: Option<(usize, Closure)>,
+    /// Whether an open closure was for a span that is not among those that left earlier either.
+    pub(super) lacks_parent: bool,
     /// The latest end of a received span that is held with error text, model calls apart.
     pub(super) error_text_until: Option<u64>,
     /// When the last span that failed ended.
