@@ -315,21 +315,25 @@ fn a_store_needs_a_retention_period_and_a_directory_that_can_be_written() {
 }
 
 #[test]
-fn while_the_store_cannot_be_written_content_goes_inline_or_nowhere_and_is_counted() {
-    for fallback in [StoreFallback::Inline, StoreFallback::Remove] {
+fn while_the_store_cannot_be_written_content_is_counted_and_goes_inline_only_if_asked() {
+    for asks_for_inline in [false, true] {
         let dir = TempDir::new().unwrap();
         let pipeline = with_store(dir.path())
-            .configure(move |settings| settings.content.store.as_mut().unwrap().fallback = fallback)
+            .configure(move |settings| {
+                if asks_for_inline {
+                    settings.content.store.as_mut().unwrap().fallback = StoreFallback::Inline;
+                }
+            })
             .start();
         let version = dir.path().join("v1");
         fs::remove_dir_all(&version).unwrap();
         fs::write(&version, "").unwrap();
         let span = say(&pipeline, "urgent");
-        match fallback {
-            StoreFallback::Inline => {
+        match asks_for_inline {
+            true => {
                 assert_eq!(content_of(&span, None).input, [Message::user("urgent")])
             }
-            StoreFallback::Remove => {
+            false => {
                 assert_eq!(span.text("runtail.content"), Some("removed"));
                 assert!(!exported(&[span]).contains("urgent"));
             }

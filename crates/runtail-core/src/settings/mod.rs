@@ -294,11 +294,11 @@ pub struct StoreSettings {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StoreFallback {
-    /// It is exported in the spans, as it would be with no store.
+    /// It is left out, since a back end cannot be made to forget it.
     #[default]
-    Inline,
-    /// It is left out, for a back end that must never see it.
     Remove,
+    /// It is exported in the spans, as it would be with no store.
+    Inline,
 }
 
 impl StoreSettings {
