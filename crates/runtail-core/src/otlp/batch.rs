@@ -102,7 +102,7 @@ impl Batch {
     }
 
     /// Adds a span made of `span` and more fields after it.
-    pub fn push_joined(&mut self, origin: &Arc<Origin>, span: &[u8], appended: &[u8]) {
+    pub(crate) fn push_joined(&mut self, origin: &Arc<Origin>, span: &[u8], appended: &[u8]) {
         let mut recent = self.groups.iter().enumerate().rev().take(RECENT_GROUPS);
         let index = recent
             .find(|(_, group)| group.origin == *origin)

@@ -101,7 +101,7 @@ impl<'a> SpanView<'a> {
     }
 
     /// Whether the span has any event.
-    pub fn has_events(&self) -> bool {
+    pub(crate) fn has_events(&self) -> bool {
         !self.events.is_empty()
     }
 

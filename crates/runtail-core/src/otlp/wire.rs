@@ -126,7 +126,7 @@ pub fn take_varint(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
 
 /// Appends a varint with no tag.
 #[inline(always)]
-pub fn put_raw_varint(out: &mut Vec<u8>, value: u64) {
+pub(crate) fn put_raw_varint(out: &mut Vec<u8>, value: u64) {
     match value {
         ..0x80 => out.push(value as u8),
         0x80..0x4000 => out.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]),
@@ -155,14 +155,14 @@ pub fn put_fixed64(out: &mut Vec<u8>, number: u32, value: u64) {
 
 /// Appends flags.
 #[inline(always)]
-pub fn put_fixed32(out: &mut Vec<u8>, number: u32, value: u32) {
+pub(crate) fn put_fixed32(out: &mut Vec<u8>, number: u32, value: u32) {
     put_tag(out, number, FIXED32);
     out.extend_from_slice(&value.to_le_bytes());
 }
 
 /// Appends the tag and length of a field whose `len` bytes the caller appends next.
 #[inline(always)]
-pub fn put_header(out: &mut Vec<u8>, number: u32, len: usize) {
+pub(crate) fn put_header(out: &mut Vec<u8>, number: u32, len: usize) {
     put_tag(out, number, DELIMITED);
     put_raw_varint(out, len as u64);
 }
@@ -189,7 +189,7 @@ pub fn put_message<T>(out: &mut Vec<u8>, number: u32, body: impl FnOnce(&mut Vec
 
 /// As [`put_message`], with the length padded to five bytes so that a long message need not be moved.
 #[inline]
-pub fn put_long_message(out: &mut Vec<u8>, number: u32, body: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn put_long_message(out: &mut Vec<u8>, number: u32, body: impl FnOnce(&mut Vec<u8>)) {
     put_tag(out, number, DELIMITED);
     out.extend_from_slice(&[0x80, 0x80, 0x80, 0x80, 0]);
     let start = out.len();

@@ -10,7 +10,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use reason::{Cause, Reason};
-pub use threshold::{Randomness, Threshold, with_threshold};
+pub(crate) use threshold::with_threshold;
+pub use threshold::{Randomness, Threshold};
 pub use unusual::Histories;
 
 use runtail_mapping::keys;
@@ -45,7 +46,7 @@ impl Verdict {
     }
 
     /// Whether the run failed or was flagged, and so is the last thing to be given up.
-    pub fn is_urgent(&self) -> bool {
+    pub(crate) fn is_urgent(&self) -> bool {
         self.reasons
             .iter()
             .any(|reason| matches!(reason.cause, Cause::Failed | Cause::Flagged))

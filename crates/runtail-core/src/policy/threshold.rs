@@ -18,7 +18,7 @@ impl Threshold {
 
     /// The threshold that keeps `share` of traces, to the precision that the specification suggests.
     /// A share of zero has none.
-    pub fn for_share(share: f64) -> Option<Self> {
+    pub(crate) fn for_share(share: f64) -> Option<Self> {
         let kept = (share.min(1.0) * RANGE as f64).round() as u64;
         let exact = RANGE.checked_sub(kept).filter(|&exact| exact < RANGE)?;
         let leading_fs = (exact << (64 - BITS)).leading_ones() as usize / 4;
@@ -112,7 +112,7 @@ fn hex(digits: &str) -> Option<u64> {
 }
 
 /// A `tracestate` with its threshold replaced, or erased. Everything else stays.
-pub fn with_threshold(trace_state: &str, threshold: Option<Threshold>) -> String {
+pub(crate) fn with_threshold(trace_state: &str, threshold: Option<Threshold>) -> String {
     const MAX_VALUE_LEN: usize = 256;
     const MAX_MEMBERS: usize = 32;
     let others = || ot_pairs(trace_state).filter(|pair| !pair.starts_with("th:"));

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use opentelemetry::{SpanId, TraceId};
+use opentelemetry::TraceId;
 use runtail_mapping::Termination;
 
 use super::revival::add_records;
 use super::{Sampler, Source, stamps};
-use crate::otlp::{FLAG_SAMPLED, SpanView};
+use crate::otlp::SpanView;
 use crate::parcel::Parcel;
 use crate::parcel::records::{self, Origins, Record};
 use crate::policy::{Cause, Reason};
@@ -63,15 +63,7 @@ impl Sampler {
         if ended.is_empty() && open.is_empty() {
             return None;
         }
-        let head = SpanHead {
-            trace_id,
-            span_id: SpanId::INVALID,
-            parent_id: SpanId::INVALID,
-            start: 0,
-            end: 0,
-            flags: FLAG_SAMPLED,
-            serves: false,
-        };
+        let head = SpanHead::of_recovered_trace(trace_id);
         let mut trace = self.begin(&head, &trace_state);
         (trace.extras, trace.is_run) = (None, false);
         trace.extras().partial = sketches.iter().any(|payload| payload.first() == Some(&1));

@@ -3,13 +3,13 @@
 //! It gives nothing up: when it is short of room it [refuses](Sampler::can_take_more) new spans. After a
 //! crash the senders are still running, so open traces are resumed and not cut off.
 
-use opentelemetry::{SpanId, TraceId};
+use opentelemetry::TraceId;
 
 use super::timers::SECOND;
 use super::trace::{Passage, Trace};
 use super::{Sampler, Source, nanos};
 use crate::journal::Kind;
-use crate::otlp::{FLAG_SAMPLED, wire};
+use crate::otlp::wire;
 use crate::parcel::Label;
 use crate::policy::{Cause, Reason};
 use crate::summary::SpanHead;
@@ -87,15 +87,7 @@ impl Sampler {
         let Some(label) = wire::repeated(fields, TERMS).next().map(Label::decode) else {
             return;
         };
-        let head = SpanHead {
-            trace_id,
-            span_id: SpanId::INVALID,
-            parent_id: SpanId::INVALID,
-            start: 0,
-            end: 0,
-            flags: FLAG_SAMPLED,
-            serves: false,
-        };
+        let head = SpanHead::of_recovered_trace(trace_id);
         self.touch(&head, "", None, |_, _| {});
         self.update(trace_id, |sampler, trace| {
             for reason in wire::repeated(fields, REASON) {

@@ -3,7 +3,8 @@
 use opentelemetry::SpanId;
 use runtail_mapping::SpanRole;
 
-use super::tally::{Node, Parent, Tally};
+use super::packed::{Node, Parent};
+use super::tally::Tally;
 use super::tree;
 
 /// How well the spans so far account for a run's calls.

@@ -6,7 +6,8 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use runtail_mapping::{FinishReason, SpanRole};
 
-use super::tally::{Cost, ModelCall, Node, Tally, ToolRun};
+use super::packed::{Cost, ModelCall, Node, ToolRun};
+use super::tally::Tally;
 use super::tree::Place;
 
 /// A call, with all that its spans say.

@@ -5,7 +5,8 @@ use opentelemetry::SpanId;
 use runtail_mapping::SpanRole;
 
 use super::merge::{Call, Details};
-use super::tally::{ModelCall, Tally, ToolRun};
+use super::packed::{ModelCall, ToolRun};
+use super::tally::Tally;
 
 /// What an open run has used so far. As in a summary, a call that several spans describe counts once.
 #[derive(Debug, Default)]

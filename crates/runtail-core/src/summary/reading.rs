@@ -55,6 +55,19 @@ impl From<&SpanView<'_>> for SpanHead {
 }
 
 impl SpanHead {
+    /// Opens a trace that the journal knows and no span has announced.
+    pub(crate) fn of_recovered_trace(trace_id: TraceId) -> Self {
+        Self {
+            trace_id,
+            span_id: SpanId::INVALID,
+            parent_id: SpanId::INVALID,
+            start: 0,
+            end: 0,
+            flags: crate::otlp::FLAG_SAMPLED,
+            serves: false,
+        }
+    }
+
     /// Whether the span has no parent, or says that its parent is in another process.
     #[inline]
     pub fn is_local_root(&self) -> bool {

@@ -3,7 +3,7 @@
 use opentelemetry::SpanId;
 use runtail_mapping::Termination;
 
-use super::tally::{Node, Parent};
+use super::packed::{Node, Parent};
 use super::tree::Place;
 
 /// What is known about spans that a trace does not have.

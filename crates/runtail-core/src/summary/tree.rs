@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use opentelemetry::SpanId;
 use runtail_mapping::SpanRole;
 
-use super::tally::Node;
+use super::packed::Node;
 
 /// What is above one span. Every number is an index into the tally's nodes.
 #[derive(Clone, Copy, Debug)]

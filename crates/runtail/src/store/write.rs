@@ -98,7 +98,7 @@ impl StoreWriter {
     }
 
     /// Has a thread delete values as they expire, for as long as this writer lives.
-    pub fn keep_sweeping(&mut self) -> io::Result<()> {
+    pub(crate) fn keep_sweeping(&mut self) -> io::Result<()> {
         self.sweeper = Some(Sweeper::start(self.files.clone(), self.settings.retention)?);
         Ok(())
     }

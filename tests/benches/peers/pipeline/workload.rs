@@ -29,10 +29,10 @@ impl Workload {
             Self::Synthetic => vec![synthetic(12, 1)],
             Self::Short => vec![synthetic(1, 0)],
             Self::Airline => {
-                load_airline(&data("tau-airline-gpt-4o.jsonl")).expect("the airline runs")
+                load_airline(data("tau-airline-gpt-4o.jsonl")).expect("the airline runs")
             }
             Self::Coding => {
-                load_coding(&data("mini-swe-agent-gemini-3-pro.jsonl")).expect("the coding runs")
+                load_coding(data("mini-swe-agent-gemini-3-pro.jsonl")).expect("the coding runs")
             }
         }
     }
