@@ -49,7 +49,7 @@ impl Outgoing {
         self.spans -= parcel.label.spans;
     }
 
-    /// Hands out the oldest parcel of a class, which stays counted until it is [settled](Self::settle).
+    /// Hands out the oldest parcel of a class, which stays counted until it is settled.
     pub fn take(&mut self, class: Class) -> Option<Arc<Parcel>> {
         let Waiting { ticket, parcel, .. } = self.queues[class as usize].pop_front()?;
         self.queued_bytes -= parcel.footprint();
