@@ -40,7 +40,8 @@ wire! {
     }
     #[derive(Clone, Copy)]
     struct Call { index: Raw, id: Raw, function | "custom": Function }
-    struct Completion { id: Raw, model: Raw, choices: [Choice], usage: Counts, x_groq: Groq, error: Raw }
+    struct Completion { id: Raw, model: Raw, choices: [Choice], usage: Counts, x_groq: Raw, error: Raw }
+    struct Said { role: Raw, content: Raw }
     struct Groq { usage: Counts }
     struct Choice { index: Raw, message: Turn, delta: Turn, finish_reason: Raw, error: Raw }
 }
@@ -81,7 +82,7 @@ fn request(json: &str, detail: Detail) -> Parsed<Request> {
 }
 
 fn result_in(message: &str) -> Option<Raw<'_>> {
-    let turn: Turn = serde_json::from_str(message).ok()?;
+    let turn: Said = serde_json::from_str(message).ok()?;
     (role(turn.role) == Role::Tool).then_some(turn.content)
 }
 
@@ -122,7 +123,9 @@ fn reply(json: &str, draft: &mut Draft) -> Parsed {
     draft.identify(completion.id, completion.model);
     draft.fail(completion.error);
     openai::usage(&completion.usage, draft);
-    openai::usage(&completion.x_groq.usage, draft);
+    if completion.x_groq.is_some() {
+        openai::usage(&completion.x_groq.object::<Groq>().usage, draft);
+    }
     let Some(choice) = completion
         .choices
         .iter()
