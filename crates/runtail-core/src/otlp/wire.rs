@@ -87,7 +87,7 @@ impl<'a> Iterator for Fields<'a> {
             }
             _ => return None,
         };
-        let number = u32::try_from(tag >> 3).ok().filter(|&number| number > 0)?;
+        let number = Some(u32::try_from(tag).ok()? >> 3).filter(|&number| number > 0)?;
         self.rest = rest;
         Some((number, payload))
     }

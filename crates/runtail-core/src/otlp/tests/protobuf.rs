@@ -290,3 +290,10 @@ fn a_time_before_1970_is_zero() {
         0
     );
 }
+
+#[test]
+fn a_field_number_past_protobufs_largest_is_refused() {
+    let field = |last_tag_byte| [0x88, 0xa1, 0xef, 0xf2, last_tag_byte, 0x0a];
+    assert!(crate::otlp::validate(&field(0x0f)).is_ok());
+    assert!(crate::otlp::validate(&field(0x12)).is_err());
+}
