@@ -2,6 +2,7 @@
 
 mod filter;
 mod id;
+mod notes;
 mod row;
 mod sampling;
 mod tree;
@@ -19,9 +20,10 @@ use runtail_mapping::{Facts, Mapping, SpanSource};
 
 pub(crate) use self::filter::Filter;
 pub(crate) use self::id::IdPrefix;
+pub(crate) use self::notes::{describe_decision, repeat_notes};
 pub(crate) use self::row::{Row, id_digits, oddities, style_of, without_noise};
 pub(crate) use self::sampling::Sampling;
-pub(crate) use self::tree::{Detail, Kind, Line, describe_decision, repeat_notes};
+pub(crate) use self::tree::{Detail, Kind, Line};
 use crate::input::{Inputs, Spool, Trace};
 use crate::{terminal, units};
 
