@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -22,6 +22,8 @@ struct Ours {
     trial: Trial,
     runtail: Runtail,
     paced: AtomicUsize,
+    /// The memory that no waiting would free.
+    lasting_bytes: AtomicU64,
 }
 
 /// Metrics are aggregated and collected in earnest. Sending them once a minute is left out.
@@ -91,6 +93,7 @@ pub(super) fn start(
             trial,
             runtail,
             paced: AtomicUsize::new(0),
+            lasting_bytes: AtomicU64::new(6 << 20),
         }),
         provider,
         Some(agent),
@@ -99,33 +102,31 @@ pub(super) fn start(
 
 impl Pipeline for Ours {
     fn pace(&self) {
-        // Bytes in memory also grow with open runs, which no waiting helps.
-        let most_bytes = if self.trial.shape == Shape::InTurn {
-            14 << 20
+        const SLACK: u64 = 8 << 20;
+        let interval = if self.trial.workload == Workload::Coding {
+            2
         } else {
-            44 << 20
+            16
         };
-        let patience = if self.trial.shape == Shape::InTurn {
-            usize::MAX
-        } else {
-            3
-        };
-        if self.paced.fetch_add(1, Ordering::Relaxed).is_multiple_of(
-            if self.trial.workload == Workload::Coding {
-                2
-            } else {
-                16
-            },
-        ) {
-            for waited in 0.. {
-                let stats = self.runtail.stats();
-                if stats.spans_waiting < 8000
-                    && (stats.memory_bytes < most_bytes || waited >= patience)
-                {
-                    break;
-                }
-                std::thread::sleep(Duration::from_millis(1));
+        if !self
+            .paced
+            .fetch_add(1, Ordering::Relaxed)
+            .is_multiple_of(interval)
+        {
+            return;
+        }
+        for waited_ms in 0.. {
+            let stats = self.runtail.stats();
+            // What half a second has not freed belongs to open runs.
+            if waited_ms >= 500 && self.trial.shape != Shape::InTurn {
+                self.lasting_bytes
+                    .store(stats.memory_bytes, Ordering::Relaxed);
             }
+            let most_bytes = self.lasting_bytes.load(Ordering::Relaxed) + SLACK;
+            if stats.spans_waiting < 8000 && stats.memory_bytes < most_bytes {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
