@@ -11,6 +11,6 @@ pub use redact::{CustomFinder, Redactor, RedactorError};
 pub(crate) use rewrite::{has_error_text, retain_fields};
 pub use rule::ContentRule;
 pub(crate) use rule::{
-    REMOVED_MARK, without_content, without_content_attributes, without_error_text,
+    REMOVED_MARK, without_content, without_content_attributes, without_error_text, without_quotes,
 };
 pub use shorten::shorten_span;

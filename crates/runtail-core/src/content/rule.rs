@@ -364,6 +364,13 @@ pub(crate) fn without_content_attributes(
         .then(|| rewrite::content(mapping, span, facts, Treatment::Remove, Some(REMOVED_MARK)))
 }
 
+/// A span without the error text that may quote a tool, or nothing if it had none.
+pub(crate) fn without_quotes(mapping: &Mapping, span: &[u8]) -> Option<Vec<u8>> {
+    let span = SpanView::parse(span).ok()?;
+    let may_quote = rewrite::has_error_text(&span) && mapping.read(&span).role != SpanRole::Model;
+    may_quote.then(|| without_error_text(&span))?
+}
+
 /// A span with no error text, or nothing if it had none.
 pub(crate) fn without_error_text(span: &SpanView<'_>) -> Option<Vec<u8>> {
     let mut out = rewrite::error_text(span, Treatment::Remove)?;

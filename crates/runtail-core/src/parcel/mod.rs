@@ -48,6 +48,8 @@ pub struct Label {
     pub lost: u64,
     pub(crate) weighting: Weighting,
     pub(crate) with_content: bool,
+    /// Whether some were journaled with error text that a tool's later failure showed to be its own.
+    pub(crate) quotes_a_tool: bool,
     /// Fields to append to one of the spans.
     pub(crate) stamp: Option<(SpanId, Vec<u8>)>,
 }
@@ -144,6 +146,7 @@ const THRESHOLD: u32 = 4;
 const ZERO_WEIGHT: u32 = 5;
 const WITH_CONTENT: u32 = 6;
 const STAMP: u32 = 7;
+const QUOTES_A_TOOL: u32 = 8;
 
 impl Label {
     pub(crate) fn new(class: Class, weighting: Weighting, with_content: bool) -> Self {
@@ -153,6 +156,7 @@ impl Label {
             lost: 0,
             weighting,
             with_content,
+            quotes_a_tool: false,
             stamp: None,
         }
     }
@@ -173,6 +177,9 @@ impl Label {
             Weighting::Zero => wire::put_varint(out, ZERO_WEIGHT, 1),
         }
         wire::put_varint(out, WITH_CONTENT, self.with_content.into());
+        if self.quotes_a_tool {
+            wire::put_varint(out, QUOTES_A_TOOL, 1);
+        }
         if let Some((span_id, fields)) = &self.stamp {
             wire::put_bytes(out, STAMP, &[&span_id.to_bytes()[..], fields].concat());
         }
@@ -190,6 +197,7 @@ impl Label {
                 (THRESHOLD, Payload::Varint(bits)) => {
                     label.weighting = Weighting::By(Threshold::from_bits(bits))
                 }
+                (QUOTES_A_TOOL, _) => label.quotes_a_tool = true,
                 (ZERO_WEIGHT, _) => label.weighting = Weighting::Zero,
                 (WITH_CONTENT, Payload::Varint(flag)) => label.with_content = flag != 0,
                 (STAMP, Payload::Bytes(stamp)) => {

@@ -116,7 +116,12 @@ impl Unpacker {
                 .take_if(|record| Messages::is_of_tool(record))
                 .filter(|_| label.with_content)
                 .map(|record| self.with_result(stored.bytes, record, mapping));
-            let Ok(span) = SpanView::parse(with_result.as_deref().unwrap_or(stored.bytes)) else {
+            let whole = with_result.or_else(|| {
+                label
+                    .quotes_a_tool
+                    .then(|| content::without_quotes(mapping, stored.bytes))?
+            });
+            let Ok(span) = SpanView::parse(whole.as_deref().unwrap_or(stored.bytes)) else {
                 continue;
             };
             self.appended.clear();

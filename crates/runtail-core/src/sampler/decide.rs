@@ -124,6 +124,7 @@ impl Sampler {
             return;
         }
         (label.spans, label.lost) = (trace.lot.spans.into(), trace.lost.into());
+        label.quotes_a_tool = trace.lot.quotes_a_tool;
         let lot = self
             .feed
             .note_kept(trace, &label)
@@ -342,6 +343,7 @@ impl Sampler {
         if self.feed.is_on() {
             let mut label = Label::new(Class::Urgent, Weighting::Zero, true);
             (label.spans, label.lost) = (trace.lot.spans.into(), trace.lost.into());
+            label.quotes_a_tool = trace.lot.quotes_a_tool;
             // Totals are worked out again if the run is ever brought back.
             label.stamp = (!stragglers).then(|| (run.span_id, Vec::new()));
             self.counters.runs_not_held += u64::from(!self.feed.note_dropped(trace, &label));

@@ -8,7 +8,7 @@ use runtail_mapping::{DecisionKind, Mapping, Message, SpanRole};
 use super::open_spans::{OpenFields, OpenSpan, OpenSpans};
 use super::trace::{Extras, Lot, Trace};
 use super::{Sampler, Source};
-use crate::content::{has_error_text, without_error_text};
+use crate::content::{without_error_text, without_quotes};
 use crate::intake::Arrival;
 use crate::otlp::{FLAG_SAMPLED, Origin, SpanView, SpanWriter};
 use crate::parcel::records::{self, SpanRecord};
@@ -403,17 +403,14 @@ impl Trace {
         }
         let wordless = |records: &[u8]| {
             records::rewrite(records, true, |span, out| {
-                let view = SpanView::parse(span.bytes).ok();
-                let view = view.filter(|view| {
-                    has_error_text(view) && mapping.read(view).role != SpanRole::Model
-                });
-                let changed = view.and_then(|view| without_error_text(&view));
+                let changed = without_quotes(mapping, span.bytes);
                 let bytes = changed.as_deref().unwrap_or(span.bytes);
                 SpanRecord { bytes, ..span }.put(out, &[]);
             })
         };
         let (journaled, new) = self.lot.records.split_at(self.lot.journaled);
         let (journaled, new) = (wordless(journaled), wordless(new));
+        self.lot.quotes_a_tool = true;
         self.lot.journaled = journaled.len();
         self.lot.records = [journaled, new].concat();
     }

@@ -64,6 +64,8 @@ pub(super) struct Lot {
     /// How many of its entries those bytes are in.
     pub(super) spilled_entries: u32,
     pub(super) has_content: bool,
+    /// Whether the journal's copy has error text that must not be exported.
+    pub(super) quotes_a_tool: bool,
 }
 
 /// What few traces have.
