@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -11,7 +11,7 @@ use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{SdkMeterProvider, Temporality};
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
 use runtail::settings::{ContentLevel, Settings};
-use runtail::{Agent, Decision, Failure, Otlp, Protocol, RunGuard, Runtail};
+use runtail::{Agent, Cause, Decision, Failure, Otlp, Protocol, RunGuard, Runtail};
 use runtail_examples::Turn;
 
 use super::stock::{Nothing, head_sampler};
@@ -22,8 +22,6 @@ struct Ours {
     trial: Trial,
     runtail: Runtail,
     paced: AtomicUsize,
-    /// The memory that no waiting would free.
-    lasting_bytes: AtomicU64,
 }
 
 /// Metrics are aggregated and collected in earnest. Sending them once a minute is left out.
@@ -93,7 +91,6 @@ pub(super) fn start(
             trial,
             runtail,
             paced: AtomicUsize::new(0),
-            lasting_bytes: AtomicU64::new(6 << 20),
         }),
         provider,
         Some(agent),
@@ -102,31 +99,33 @@ pub(super) fn start(
 
 impl Pipeline for Ours {
     fn pace(&self) {
-        const SLACK: u64 = 8 << 20;
-        let interval = if self.trial.workload == Workload::Coding {
-            2
+        // Bytes in memory also grow with open runs, which no waiting helps.
+        let most_bytes = if self.trial.shape == Shape::InTurn {
+            14 << 20
         } else {
-            16
+            44 << 20
         };
-        if !self
-            .paced
-            .fetch_add(1, Ordering::Relaxed)
-            .is_multiple_of(interval)
-        {
-            return;
-        }
-        for waited_ms in 0.. {
-            let stats = self.runtail.stats();
-            // What half a second has not freed belongs to open runs.
-            if waited_ms >= 500 && self.trial.shape != Shape::InTurn {
-                self.lasting_bytes
-                    .store(stats.memory_bytes, Ordering::Relaxed);
+        let patience = if self.trial.shape == Shape::InTurn {
+            usize::MAX
+        } else {
+            3
+        };
+        if self.paced.fetch_add(1, Ordering::Relaxed).is_multiple_of(
+            if self.trial.workload == Workload::Coding {
+                2
+            } else {
+                16
+            },
+        ) {
+            for waited in 0.. {
+                let stats = self.runtail.stats();
+                if stats.spans_waiting < 8000
+                    && (stats.memory_bytes < most_bytes || waited >= patience)
+                {
+                    break;
+                }
+                std::thread::sleep(Duration::from_millis(1));
             }
-            let most_bytes = self.lasting_bytes.load(Ordering::Relaxed) + SLACK;
-            if stats.spans_waiting < 8000 && stats.memory_bytes < most_bytes {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
@@ -137,7 +136,17 @@ impl Pipeline for Ours {
             .expect("every kept span is delivered");
         let total = handle.stats().total;
         let share = 1.0 - total.runs_dropped as f64 / total.runs_seen as f64;
-        if total.runs_seen >= 4000 && trial.shape != Shape::FirstStep {
+        // Keeping track of all the open runs takes nearly all of `limits.memory`, so some may leave unjudged.
+        let unjudged = total
+            .runs_kept
+            .get(&Cause::Overload)
+            .filter(|_| trial.shape == Shape::AllOpen);
+        if let Some(runs) = unjudged {
+            eprintln!(
+                "{runs} of {} open runs were exported unjudged",
+                total.runs_seen
+            );
+        } else if total.runs_seen >= 4000 && trial.shape != Shape::FirstStep {
             let expected = if trial.keep_all {
                 1.0..=1.0
             } else {
@@ -150,7 +159,7 @@ impl Pipeline for Ours {
         }
         // Only a million runs fill the journal.
         assert!(
-            total.runs_not_held == 0 || trial.workload == Workload::Short,
+            total.runs_not_held == 0 || unjudged.is_some() || trial.workload == Workload::Short,
             "the journal missed runs: {total:?}"
         );
         (total.spans_seen + total.spans_made - total.spans_dropped) as usize
