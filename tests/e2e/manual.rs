@@ -49,11 +49,6 @@ fn every_link_and_anchor_resolves() {
         for found in link.captures_iter(&without_code_blocks(&text)) {
             let target = match &found[1] {
                 url if url.contains("://") => continue,
-                file if file.ends_with("performance.md")
-                    && !root().join("docs/performance.md").exists() =>
-                {
-                    continue;
-                }
                 "" => root().join(&page),
                 file => root().join(&page).with_file_name(file),
             };
