@@ -83,14 +83,9 @@ impl Prices {
         })
     }
 
-    /// How many tokens the model's context holds.
-    pub fn context_window(&self, provider: Option<&str>, model: &str) -> Option<u64> {
-        self.with_known(provider, model, 0, |known| known.context_window)
-    }
-
-    /// [`cost`](Self::cost) and [`context_window`](Self::context_window) in one look-up.
+    /// The [`cost`](Self::cost), and the most tokens that the model's context can hold, in one look-up.
     #[inline]
-    pub(crate) fn cost_and_window(
+    pub fn cost_and_window(
         &self,
         provider: Option<&str>,
         model: &str,

@@ -161,7 +161,9 @@ fn providers_are_found_as_conventions_and_frameworks_spell_them() {
         );
     }
     assert_eq!(
-        prices.context_window(None, "gpt-4o-mini-2024-07-18"),
+        prices
+            .cost_and_window(None, "gpt-4o-mini-2024-07-18", &Usage::default(), 0)
+            .1,
         Some(128_000)
     );
 }
@@ -211,11 +213,18 @@ fn the_users_prices_win() {
         "a dated name",
     );
     assert_eq!(
-        prices.context_window(Some("openai"), "gpt-4o"),
+        prices
+            .cost_and_window(Some("openai"), "gpt-4o", &Usage::default(), 0)
+            .1,
         Some(128_000)
     );
     assert_eq!(prices.cost(Some("ollama"), "mine", &usage, 0), Some(0.0));
-    assert_eq!(prices.context_window(Some("ollama"), "mine"), Some(8192));
+    assert_eq!(
+        prices
+            .cost_and_window(Some("ollama"), "mine", &Usage::default(), 0)
+            .1,
+        Some(8192)
+    );
     assert_eq!(prices.cost(None, "mine", &usage, 0), None);
 }
 
